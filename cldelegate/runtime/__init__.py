@@ -1,0 +1,1 @@
+"""Runs plans: the only part of the package that talks to OpenCL."""

@@ -1,0 +1,244 @@
+"""Finds OpenCL devices and chooses among them. Nothing starts OpenCL before the first call of `list_devices`."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib.metadata
+import operator
+import os
+import platform
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import pyopencl as cl
+
+from cldelegate.codegen.target import DeviceFacts, Target, choose_target
+from cldelegate.runtime import cache, programs
+
+LITERT = "litert"
+INSTALL_ADVICE = "install your GPU's OpenCL driver, or for the CPU the package's `cpu` extra or PoCL"
+FORK_ADVICE = "OpenCL does not survive a fork: start workers before the first Interpreter, or with 'spawn'"
+# What a device raises when it fails, as opposed to a fault in the model or its inputs.
+DEVICE_FAILURES = (cl.Error, programs.BuildError, MemoryError)
+
+_lock = threading.RLock()
+_contexts: dict[cl.Device, cl.Context] = {}
+_started_in: int | None = None  # the process that started OpenCL
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """An OpenCL device, and the target that kernels are generated for on it."""
+
+    index: int
+    cl_device: cl.Device
+    facts: DeviceFacts
+    target: Target
+    driver: str  # everything that decides whether a program binary fits
+
+    @property
+    def name(self) -> str:
+        return self.facts.name
+
+    @property
+    def context(self) -> cl.Context:
+        """The one context that all users of this device share."""
+        _check_process()
+        with _lock:
+            if self.cl_device not in _contexts:
+                _contexts[self.cl_device] = cl.Context([self.cl_device])
+            return _contexts[self.cl_device]
+
+    def with_target(self, target: Target) -> Device:
+        return dataclasses.replace(self, target=target)
+
+    def with_threads(self, count: int | None) -> Device:
+        """This device, kept to `count` cores if it is a CPU."""
+        if count is None or self.facts.kind != "cpu" or count >= self.target.compute_units:
+            return self
+        return self.with_target(dataclasses.replace(self.target, compute_units=count))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _find_again, (self.index, self.name, self.target)
+
+
+DeviceSpec = Device | str | int | None
+
+
+def list_devices() -> list[Device]:
+    """Every OpenCL device, in the order of their indices."""
+    global _started_in
+    _check_process()
+    with _lock:
+        _started_in = os.getpid()
+        return list(_discover())
+
+
+def select_device(spec: DeviceSpec = None) -> Device | None:
+    """The device that `spec` names; None stands for LiteRT alone.
+
+    `spec` is "gpu", "cpu", "litert", an index or a part of a device's or platform's name. Without one,
+    CLDELEGATE_DEVICE decides, and without that the best device that works.
+    """
+    if spec is None:
+        spec = os.environ.get("CLDELEGATE_DEVICE") or None
+    if isinstance(spec, Device):
+        return spec
+    if spec is None:
+        return _default_device()
+    wanted = spec.strip().lower() if isinstance(spec, str) else str(operator.index(spec))
+    if wanted == LITERT:
+        return None
+    devices = list_devices()
+    matches = [device for device in devices if _matches(device, wanted)]
+    if not matches:
+        found = ", ".join(f"{device.index} ({device.facts.kind}, {device.name})" for device in devices)
+        advice = f"the devices are {found}" if devices else INSTALL_ADVICE
+        raise ValueError(f"no OpenCL device matches {spec!r}: {advice}")
+    return matches[0] if len(matches) == 1 else _best(matches) or matches[0]
+
+
+def inherited_by_fork() -> bool:
+    """Whether OpenCL was started by a parent of this process. Its threads are gone then, and calls may hang."""
+    return _started_in not in (None, os.getpid())
+
+
+def _check_process() -> None:
+    if inherited_by_fork():
+        raise RuntimeError(FORK_ADVICE)
+
+
+def _default_device() -> Device | None:
+    if inherited_by_fork():
+        _notice(f"running on LiteRT alone, since {FORK_ADVICE}")
+        return None
+    device = _best([device for device in list_devices() if device.facts.kind != "other"])
+    if device is None:
+        _notice(f"no working OpenCL device, so running on LiteRT alone; {INSTALL_ADVICE}")
+    return device
+
+
+@functools.cache
+def _notice(text: str) -> None:
+    print(f"cldelegate: {text}", file=sys.stderr)
+
+
+def _matches(device: Device, wanted: str) -> bool:
+    if wanted in ("gpu", "cpu"):
+        return device.facts.kind == wanted
+    if wanted.isdecimal() and len(wanted) < 3:  # longer numbers are parts of names, such as 4090
+        return device.index == int(wanted)
+    names = f"{device.name} {device.facts.platform} {device.facts.vendor} {device.cl_device.platform.version}"
+    return bool(wanted) and wanted in names.lower()
+
+
+def _best(devices: list[Device]) -> Device | None:
+    return next(filter(_can_build, sorted(devices, key=_merit, reverse=True)), None)
+
+
+def _merit(device: Device) -> tuple[bool, bool, int, bool]:
+    """GPUs first, discrete before integrated, then by size. On one CPU, Intel's runtime is faster than PoCL."""
+    is_gpu = device.facts.kind == "gpu"
+    is_discrete = is_gpu and not device.cl_device.host_unified_memory
+    size = device.facts.compute_units * device.cl_device.max_clock_frequency if is_gpu else 0
+    return is_gpu, is_discrete, size, "Intel" in device.facts.platform
+
+
+@functools.cache
+def _can_build(device: Device) -> bool:
+    """Some runtimes list a device for which their compiler fails."""
+    entry = cache.entry_name("builds", device.driver)
+    if cache.load(entry) is None:
+        try:
+            programs.build(device, "kernel void probe(global float* x) { x[0] = exp(x[1]); }")
+        except DEVICE_FAILURES:
+            return False
+        cache.store(entry, b"")
+    return True
+
+
+@functools.cache
+def _discover() -> tuple[Device, ...]:
+    devices: list[Device] = []
+    with _pypi_runtime_visible():
+        try:
+            platforms = cl.get_platforms()
+        except cl.Error:
+            platforms = []
+    for cl_platform in platforms:
+        try:
+            for cl_device in cl_platform.get_devices():
+                facts = _facts(cl_device)
+                devices.append(Device(len(devices), cl_device, facts, choose_target(facts), _driver(cl_device)))
+        except cl.Error:
+            continue  # one broken driver must not hide the others
+    return tuple(devices)
+
+
+@contextmanager
+def _pypi_runtime_visible() -> Iterator[None]:
+    """Intel's wheel registers its library under a wrong path, so name it to the loader while that looks for drivers."""
+    try:
+        files = importlib.metadata.files("intel-opencl-rt") or []
+    except importlib.metadata.PackageNotFoundError:
+        files = []
+    libraries = [os.path.abspath(str(file.locate())) for file in files if file.name == "libintelocl.so"]
+    before = os.environ.get("OCL_ICD_FILENAMES", "")
+    if libraries and "libintelocl" not in before:
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [before, *libraries]))
+    try:
+        yield
+    finally:
+        if before:
+            os.environ["OCL_ICD_FILENAMES"] = before
+        else:
+            os.environ.pop("OCL_ICD_FILENAMES", None)
+
+
+def _facts(device: cl.Device) -> DeviceFacts:
+    extensions = frozenset(device.extensions.split())
+    kind: Literal["gpu", "cpu", "other"]
+    kind = "gpu" if device.type & cl.device_type.GPU else "cpu" if device.type & cl.device_type.CPU else "other"
+    capability = None
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = (device.compute_capability_major_nv, device.compute_capability_minor_nv)
+    return DeviceFacts(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        kind=kind,
+        platform=device.platform.name.strip(),
+        compute_units=device.max_compute_units,
+        max_group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        local_bytes=device.local_mem_size,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        global_bytes=device.global_mem_size,
+        float_vector_width=device.native_vector_width_float,
+        extensions=extensions,
+        compute_capability=capability,
+    )
+
+
+def _driver(device: cl.Device) -> str:
+    parts = [device.platform.name, device.platform.version, device.name, device.version, device.driver_version]
+    if device.type & cl.device_type.CPU:  # one name, such as "AMD EPYC", covers several instruction sets
+        parts += [platform.machine(), _instruction_sets()]
+    return " | ".join(part.strip() for part in parts)
+
+
+def _instruction_sets() -> str:
+    from numpy._core._multiarray_umath import __cpu_features__
+
+    return " ".join(name for name, present in __cpu_features__.items() if present)
+
+
+def _find_again(index: int, name: str, target: Target) -> Device:
+    """Unpickles a device."""
+    matches = [device for device in list_devices() if device.name == name]
+    if not matches:
+        raise ValueError(f"this machine has no OpenCL device named {name!r}")
+    return min(matches, key=lambda device: device.index != index).with_target(target)

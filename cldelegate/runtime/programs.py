@@ -1,0 +1,97 @@
+"""Builds OpenCL programs, and keeps them in memory and on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pyopencl as cl
+from pyopencl._cl import _Program  # pyopencl.Program would add its own cache, options and warnings
+
+from cldelegate.runtime import cache
+
+if TYPE_CHECKING:
+    from cldelegate.runtime.devices import Device
+
+_PROGRAMS_IN_MEMORY = 16
+_INVOKER_MODULE = "pyopencl.invoker"
+_build_lock = threading.Lock()
+_kernel_lock = threading.Lock()
+
+
+class BuildError(RuntimeError):
+    """The driver cannot build a program. `log` has all that its compiler said."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+def build(device: Device, source: str) -> cl.Program:
+    with _build_lock:  # threads that load the same model then compile it once
+        return _build(device.context, device.driver, source, _options(device))
+
+
+def kernel(program: cl.Program, name: str) -> cl.Kernel:
+    """A new kernel object, for `set_arg` and `enqueue_nd_range_kernel`.
+
+    For each kernel pyopencl generates Python code and stores it in a database under the home folder. That slows every
+    start and fails where home is read-only, so it is put off until someone calls the kernel as a function.
+    """
+    stand_in = types.ModuleType(_INVOKER_MODULE)
+    vars(stand_in)["generate_enqueue_and_set_args"] = _deferred_invokers
+    with _kernel_lock:
+        real = sys.modules.get(_INVOKER_MODULE)
+        sys.modules[_INVOKER_MODULE] = stand_in
+        try:
+            return cl.Kernel(program, name)
+        finally:
+            del sys.modules[_INVOKER_MODULE]
+            if real is not None:
+                sys.modules[_INVOKER_MODULE] = real
+
+
+def _deferred_invokers(*description: Any) -> tuple[Callable[..., Any], ...]:
+    def invoke(which: int, *arguments: Any, **keywords: Any) -> Any:
+        invokers = importlib.import_module(_INVOKER_MODULE).generate_enqueue_and_set_args(*description)
+        return invokers[which](*arguments, **keywords)
+
+    return functools.partial(invoke, 0), functools.partial(invoke, 1)
+
+
+def _options(device: Device) -> bytes:
+    options = ["-cl-std=CL1.2", "-w"]
+    if device.cl_device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # QUANTIZE divides, and must round as LiteRT does
+    return " ".join(options).encode()
+
+
+@functools.lru_cache(_PROGRAMS_IN_MEMORY)
+def _build(context: cl.Context, driver: str, source: str, options: bytes) -> cl.Program:
+    entry = cache.entry_name("program", driver, source, options)
+    if binary := cache.load(entry):
+        with contextlib.suppress(cl.Error):  # a driver may refuse even its own binary
+            program = _Program(context, context.devices, [bytes(binary)])
+            program._build(options)
+            return cl.Program(program)
+    program = _compile(context, source, options)
+    with contextlib.suppress(cl.Error):
+        cache.store(entry, program.get_info(cl.program_info.BINARIES)[0])
+    return cl.Program(program)
+
+
+def _compile(context: cl.Context, source: str, options: bytes) -> _Program:
+    program = _Program(context, source)
+    try:
+        program._build(options)
+    except cl.Error as error:
+        log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
+        cause = next((line.strip() for line in log.splitlines() if "error" in line.lower()), str(error))
+        raise BuildError(f"the OpenCL driver cannot build the kernels: {cause}", log) from error
+    return program

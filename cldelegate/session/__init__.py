@@ -1,0 +1,102 @@
+"""A loaded model: the state behind one Interpreter and its signature runners."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from cldelegate.plan import DeviceStep
+from cldelegate.runtime import devices
+from cldelegate.session.builder import Builder, fallbacks
+from cldelegate.session.model_file import ModelFile
+from cldelegate.session.options import Options
+from cldelegate.session.subgraph import Subgraph
+
+_live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+class Session:
+    """Threads take turns: each call holds one lock, since subgraphs share weights and variables."""
+
+    def __init__(self, content: bytes, options: Options) -> None:
+        self.options = options
+        self.file = ModelFile(content, options.compress_zero_points)
+        self.builder = Builder(self.file, options)
+        self.main = Subgraph(self.builder, 0, threading.RLock())
+        self._subgraphs = {0: self.main}
+        _live_sessions.add(self)
+
+    def subgraph(self, index: int) -> Subgraph:
+        if not 0 <= index < self.file.subgraph_count:
+            raise ValueError(f"there is no subgraph {index}: the model has {self.file.subgraph_count}")
+        with self.main.lock:
+            if index not in self._subgraphs:
+                self._subgraphs[index] = Subgraph(self.builder, index, self.main.lock)
+            return self._subgraphs[index]
+
+    def call(self, subgraph: Subgraph, inputs: Mapping[int, np.ndarray], outputs: list[int]) -> list[np.ndarray]:
+        """Resizes, allocates, sets, invokes and reads, with no other thread in between."""
+        with subgraph.lock:
+            for index, value in inputs.items():
+                subgraph.resize(index, value.shape)
+            subgraph.allocate()
+            for index, value in inputs.items():
+                subgraph.set_tensor(index, value)
+            subgraph.invoke()
+            return [subgraph.get_tensor(index) for index in outputs]
+
+    def reset_variables(self) -> None:
+        with self.main.lock:
+            for subgraph in self._subgraphs.values():
+                subgraph.reset_variables()
+
+    def summary(self, subgraph: Subgraph) -> dict[str, Any]:
+        plan = subgraph.executable().plan
+        device, refused = self.builder.device, fallbacks(plan)
+        device_steps = [step for step in plan.steps if isinstance(step, DeviceStep)]
+        return {
+            "device": device.name if device else devices.LITERT,
+            "precision": self.options.precision,
+            "launches": sum(len(step.launches) for step in device_steps),
+            "fallback_ops": [name for name, _ in refused],
+            "fallback_reasons": [reason for _, reason in refused],
+            "device_partitions": len(device_steps),
+            "cpu_partitions": len(plan.steps) - len(device_steps),
+            "weight_bytes": sum(block.nbytes for block in plan.blocks.values()),
+            "arena_bytes": sum(plan.arenas.values()),
+            "uploaded_weight_bytes": self.builder.shared.uploaded_bytes,
+        }
+
+    def _after_fork(self) -> None:
+        """A child has none of the worker threads of OpenCL or LiteRT, so using or freeing their objects may hang."""
+        single_threaded = self.builder.device is None and (self.options.num_threads or 1) == 1
+        lock = threading.RLock() if single_threaded else _ForkedAway()
+        for subgraph in self._subgraphs.values():
+            subgraph.lock = lock
+        if not single_threaded:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # never freed, not even at exit
+
+
+class _ForkedAway:
+    """Takes the place of a session's lock, so that every call fails at once and none pays for a check."""
+
+    def __enter__(self) -> NoReturn:
+        raise RuntimeError(f"this Interpreter belongs to the parent process. {devices.FORK_ADVICE}")
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+
+def _after_fork() -> None:
+    for session in _live_sessions:
+        session._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,110 @@
+"""From a subgraph and its input shapes to something that runs, by another way when the device fails."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from importlib import import_module
+
+import numpy as np
+
+from cldelegate.codegen.target import Target
+from cldelegate.graph import Shape
+from cldelegate.plan import CpuStep, Plan
+from cldelegate.runtime import cache
+from cldelegate.runtime.cpu_partition import CpuOptions
+from cldelegate.runtime.devices import DEVICE_FAILURES, select_device
+from cldelegate.runtime.executable import Executable, SharedBuffers
+from cldelegate.session import plan_format
+from cldelegate.session.model_file import ModelFile
+from cldelegate.session.options import Options
+
+
+class Builder:
+    """Makes the executables of one interpreter, which share its weights and variables."""
+
+    def __init__(self, file: ModelFile, options: Options) -> None:
+        self.file = file
+        self.options = options
+        device = select_device(options.device)
+        self.device = device.with_threads(options.num_threads) if device else None
+        self.shared = SharedBuffers()
+        self._cpu_options = CpuOptions(
+            num_threads=options.num_threads,
+            delegates=options.delegates,
+            custom_op_registerers=options.custom_op_registerers,
+            resolver=options.resolver,
+        )
+
+    def build(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
+        """Tries the device's best kernels, then its portable ones, then LiteRT."""
+        if self.device is None:
+            return self.build_on_litert(subgraph, shapes, None)
+        best, portable = self.device.target, self.device.target.portable()
+        for target in [best] if portable == best else [best, portable]:
+            try:
+                return Executable(self._plan(subgraph, shapes, target), self.device, self.shared, self._cpu_options)
+            except DEVICE_FAILURES as error:
+                reason = describe_failure(error)
+        return self.build_on_litert(subgraph, shapes, reason)
+
+    def build_on_litert(self, subgraph: int, shapes: Sequence[Shape], reason: str | None) -> Executable:
+        return Executable(self._plan(subgraph, shapes, None, reason), None, self.shared, self._cpu_options)
+
+    def build_for_profiling(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
+        """One launch for each workload, on buffers of its own so that no variable changes."""
+        assert self.device is not None
+        target = dataclasses.replace(self.device.target, persistent=False, merge_launches=False)
+        shared = SharedBuffers()
+        return Executable(self._plan(subgraph, shapes, target, shared=shared), self.device, shared, self._cpu_options)
+
+    def tensor_shapes(self, subgraph: int, shapes: Sequence[Shape]) -> dict[int, Shape]:
+        """The shape of every computed tensor, even those that a plan fuses away."""
+        from cldelegate.planner.prepare import prepare
+
+        graph = prepare(self.file.model, subgraph, shapes, preserve_all=True)
+        return {tensor.index: tensor.shape for tensor in graph.outputs if tensor.index is not None}
+
+    def _plan(
+        self,
+        subgraph: int,
+        shapes: Sequence[Shape],
+        target: Target | None,
+        refusal: str | None = None,
+        shared: SharedBuffers | None = None,
+    ) -> Plan:
+        resident = (shared or self.shared).resident
+        precision, preserve_all = self.options.precision, self.options.preserve_all
+        request = (self.file.digest, subgraph, tuple(shapes), precision, preserve_all, refusal, sorted(resident))
+        versions = (cache.package_digest(), import_module("ai_edge_litert").__version__, np.__version__)
+        entry = cache.entry_name("plan", request, versions, target, self.device and self.device.driver)
+        if stored := cache.load(entry):
+            plan = plan_format.decode(stored)
+        else:
+            from cldelegate.planner import make_plan
+
+            plan = make_plan(
+                self.file.model,
+                subgraph,
+                shapes,
+                target,
+                precision=precision,
+                preserve_all=preserve_all,
+                resident=resident,
+                refuse_all=refusal,
+            )
+            cache.store(entry, plan_format.encode(plan))
+        if not self.options.allow_fallback and (refused := fallbacks(plan)):
+            reasons = "; ".join(f"{name} ({reason})" for name, reason in dict.fromkeys(refused))
+            raise RuntimeError(f"fallback is not allowed, but the CPU would have to run {reasons}")
+        return plan
+
+
+def fallbacks(plan: Plan) -> list[tuple[str, str]]:
+    """The name of each operator that is left to the CPU, with the reason."""
+    return [operator for step in plan.steps if isinstance(step, CpuStep) for operator in step.operators]
+
+
+def describe_failure(error: BaseException) -> str:
+    cause = str(error).strip().partition("\n")[0] or "out of memory"
+    return f"the device failed: {cause}"

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from cldelegate.runtime import devices
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the lifetime tests at their full counts")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_cache(tmp_path_factory):
+    """Tests, and the processes that they start, never see the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLDELEGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("CLDELEGATE_CACHE_MB", raising=False)
+        yield
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """A cache folder for one test alone. It does not exist yet."""
+    monkeypatch.setenv("CLDELEGATE_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def device(isolated_cache):
+    """The default OpenCL device; CLDELEGATE_DEVICE picks another."""
+    chosen = devices.select_device()
+    if chosen is None:
+        pytest.fail(f"the tests need an OpenCL device: {devices.INSTALL_ADVICE}")
+    return chosen
+
+
+@pytest.fixture(scope="session")
+def cpu_device(isolated_cache):
+    """The CPU's OpenCL, which `with_target` turns into a stand-in for any GPU."""
+    if not any(device.facts.kind == "cpu" for device in devices.list_devices()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("no OpenCL runtime for the CPU")
+    return devices.select_device("cpu")
