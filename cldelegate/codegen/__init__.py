@@ -1,0 +1,1 @@
+"""Turns index arithmetic, formulas and templates into OpenCL C."""

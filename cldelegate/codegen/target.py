@@ -1,0 +1,101 @@
+"""What the planner knows about a device, and the starting configuration for each class of device."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal
+
+KIB = 1024
+
+
+@dataclass(frozen=True)
+class DeviceFacts:
+    """What OpenCL reports about a device."""
+
+    name: str
+    vendor: str
+    kind: Literal["gpu", "cpu", "other"]
+    platform: str
+    compute_units: int
+    max_group_size: int
+    local_bytes: int
+    max_buffer_bytes: int
+    global_bytes: int
+    float_vector_width: int
+    extensions: frozenset[str] = frozenset()
+    compute_capability: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """The shape of the kernels to generate. Any OpenCL 1.2 device can run any target whose `dialect` is portable."""
+
+    family: str
+    compute_units: int = 8
+    group_size: int = 64  # work-items in a work-group; 1 on a CPU
+    lanes: int = 32  # work-items that execute in step
+    vector_width: int = 4  # 32-bit values in the widest vector that a work-item should use
+    registers: int = 64  # 32-bit values that a work-item may spend on accumulators
+    local_bytes: int = 16 * KIB
+    max_buffer_bytes: int = 2**31 - 1
+    dialect: str = "portable"  # which primitives are vendor instructions and not their portable twins
+    matrix_tiles: bool = False  # contractions use the 16x8 matrix primitives
+    persistent: bool = False  # dependent stages share a launch, with a barrier over the whole device
+    merge_launches: bool = True  # independent stages share a launch
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.group_size == 1
+
+    def portable(self) -> Target:
+        """This target with nothing that OpenCL C 1.2 does not promise."""
+        return dataclasses.replace(self, dialect="portable", matrix_tiles=False, persistent=False)
+
+
+# Starting points from each vendor's published wave width, register file and local memory.
+FAMILIES = {
+    "nvidia": Target("nvidia", group_size=256, lanes=32, registers=64, local_bytes=47 * KIB),
+    "amd": Target("amd", group_size=256, lanes=64, registers=64, local_bytes=32 * KIB),
+    "intel": Target("intel", group_size=128, lanes=16, registers=32, local_bytes=32 * KIB),
+    "adreno": Target("adreno", group_size=128, lanes=64, registers=32, local_bytes=16 * KIB),
+    "mali": Target("mali", group_size=64, lanes=16, registers=16, local_bytes=16 * KIB),
+    "generic": Target("generic", group_size=64, lanes=32, registers=32, local_bytes=16 * KIB),
+}
+_FAMILY_WORDS = {
+    "nvidia": "nvidia",
+    "advanced micro": "amd",
+    "amd": "amd",
+    "intel": "intel",
+    "qualcomm": "adreno",
+    "adreno": "adreno",
+    "mali": "mali",
+}
+
+
+def choose_target(facts: DeviceFacts) -> Target:
+    target = _cpu_target(facts) if facts.kind == "cpu" else _gpu_target(facts)
+    return dataclasses.replace(
+        target,
+        compute_units=facts.compute_units,
+        local_bytes=min(target.local_bytes, facts.local_bytes),
+        max_buffer_bytes=min(target.max_buffer_bytes, facts.max_buffer_bytes),
+    )
+
+
+def _cpu_target(facts: DeviceFacts) -> Target:
+    width = max(4, min(facts.float_vector_width, 16))
+    vector_registers = 12 if width == 8 else 24  # AVX2 has 16 in all, AVX-512 and NEON 32
+    return Target(
+        "cpu", group_size=1, lanes=1, vector_width=width, registers=width * vector_registers, local_bytes=256 * KIB
+    )
+
+
+def _gpu_target(facts: DeviceFacts) -> Target:
+    description = f"{facts.vendor} {facts.name}".lower()
+    target = FAMILIES[next((family for word, family in _FAMILY_WORDS.items() if word in description), "generic")]
+    group_size = min(target.group_size, 1 << (facts.max_group_size.bit_length() - 1))
+    target = dataclasses.replace(target, group_size=group_size, lanes=min(target.lanes, group_size))
+    if facts.compute_capability is not None and facts.compute_capability >= (8, 0):
+        return dataclasses.replace(target, dialect="ptx", matrix_tiles=True, persistent=True)
+    return target
