@@ -11,6 +11,13 @@ import numpy as np
 
 Shape = tuple[int, ...]
 
+STRING = np.dtype("S")
+
+
+def opaque_type(name: str) -> np.dtype:
+    """Stands for a TFLite type that NumPy lacks, such as INT4 or RESOURCE. Its `kind` is "V"."""
+    return np.dtype([(name, np.uint8)])
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -38,7 +45,7 @@ class Quantization:
 
 @dataclass(eq=False)
 class Tensor:
-    """A dense row-major array. Constants hold `data`."""
+    """A dense row-major array. Constants hold `data`; for strings and opaque types, the file's bytes."""
 
     shape: Shape
     dtype: np.dtype
@@ -46,6 +53,9 @@ class Tensor:
     data: np.ndarray | None = None
     name: str = ""
     index: int | None = None  # its place in the file's subgraph; None for a tensor that the planner made
+    dynamic: bool = False  # only a run tells its shape, and `shape` is a placeholder
+    signature: Shape | None = None  # the file's shape with -1 for each size that may change
+    is_state: bool = False  # recurrent state, which its operator updates in place
 
     @classmethod
     def constant(cls, data: Any, dtype: Any = None) -> Tensor:
@@ -59,6 +69,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.dtype.kind not in "SV"
 
 
 @dataclass(eq=False)
@@ -75,6 +89,21 @@ class Node:
     options: Mapping[str, Any] = field(default_factory=dict)
     custom_options: bytes | None = None  # not None exactly for custom operators
     index: int | None = None  # its place in the file's subgraph
+    stands_for: tuple[str, ...] = ()  # the file's operators that it does the work of; by default just `op`
+    version: int = 1
+    intermediates: tuple[Tensor, ...] = ()  # carry the quantization of an integer LSTM's gates
+    subgraphs: Mapping[str, tuple[Graph, ...]] = field(default_factory=dict)  # by the option that refers to them
+
+    def __post_init__(self) -> None:
+        self.stands_for = self.stands_for or (self.op,)
+
+    def __str__(self) -> str:
+        return self.op if self.index is None else f"node number {self.index} ({self.op})"
+
+    @property
+    def operands(self) -> list[Tensor]:
+        """The inputs that are not left out."""
+        return [tensor for tensor in self.inputs if tensor is not None]
 
     def input(self, position: int) -> Tensor:
         tensor = self.inputs[position]
@@ -107,3 +136,27 @@ class Graph:
     inputs: list[Tensor]
     outputs: list[Tensor]
     variables: list[Variable] = field(default_factory=list)
+
+    def tensors(self) -> list[Tensor]:
+        """Every tensor once: inputs, then those of each node, then outputs."""
+        inner = (tensor for node in self.nodes for tensor in (*node.operands, *node.outputs, *node.intermediates))
+        return list(dict.fromkeys([*self.inputs, *inner, *self.outputs]))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A named way into a model. Its inputs and outputs are indices of the subgraph's tensors."""
+
+    subgraph: int
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+
+@dataclass(eq=False)
+class Model:
+    """A validated file. Nothing changes it after reading; the planner works on copies."""
+
+    subgraphs: list[Graph]
+    signatures: dict[str, Signature]
+    content: bytes
+    litert_only: str | None = None  # a feature of the file that a Graph cannot express, if it has one

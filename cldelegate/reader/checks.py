@@ -1,0 +1,57 @@
+"""What must hold of a subgraph whatever its input shapes are."""
+
+from __future__ import annotations
+
+import math
+
+from cldelegate.graph import Graph, Node, Tensor
+from cldelegate.reader import limits
+
+_WINDOW_OPTIONS = ("stride_", "dilation_", "filter_", "block_size")
+
+
+def check_graph(graph: Graph) -> None:
+    for node in graph.nodes:
+        if fault := _options_fault(node):
+            raise ValueError(f"{node}: {fault}")
+    _check_data_flow(graph)
+
+
+def _options_fault(node: Node) -> str | None:
+    for option, value in node.options.items():
+        if option.startswith(_WINDOW_OPTIONS) and not 1 <= value <= limits.MAX_WINDOW:
+            return f"{option} is {value}, but must be from 1 to {limits.MAX_WINDOW}"
+        if isinstance(value, float) and not math.isfinite(value):
+            return f"{option} is {value}, but must be finite"
+    if isinstance(padding := node.options.get("padding"), int) and padding not in (0, 1):
+        return f"padding {padding} is unknown"
+    if not 0 <= (activation := node.options.get("fused_activation_function", 0)) <= 5:
+        return f"activation {activation} is unknown"
+    return None
+
+
+def _check_data_flow(graph: Graph) -> None:
+    """Operators run in the file's order, so each tensor needs one source, ahead of its readers."""
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    written = set(graph.inputs)
+
+    def check_readable(tensor: Tensor, reader: object) -> None:
+        if tensor in written or tensor.data is not None or tensor.is_state:
+            return
+        if tensor in writers:
+            raise ValueError(
+                f"{reader} reads tensor {tensor.index} before {writers[tensor]} writes it: "
+                "the graph has a cycle, or its operators are out of order"
+            )
+        if tensor.size:
+            raise ValueError(f"{reader} reads tensor {tensor.index}, which has no data and which nothing writes")
+
+    for node in graph.nodes:
+        for tensor in node.operands:
+            check_readable(tensor, node)
+        for tensor in node.outputs:
+            if tensor in written or tensor.data is not None:
+                raise ValueError(f"{node} writes tensor {tensor.index}, which is an input, a constant or written twice")
+            written.add(tensor)
+    for tensor in graph.outputs:
+        check_readable(tensor, "the model's output")
