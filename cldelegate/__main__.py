@@ -1,0 +1,3 @@
+from cldelegate.cli import main
+
+main()

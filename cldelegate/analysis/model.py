@@ -1,0 +1,106 @@
+"""A model as a function from named arrays to named arrays, with all that it says about their meaning."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cldelegate.analysis.structure import class_counts
+from cldelegate.graph import Graph, Shape
+from cldelegate.interpreter import Interpreter
+from cldelegate.media.labels import Labels
+from cldelegate.media.ports import Port, find_port
+from cldelegate.schema.metadata import Metadata, TensorMetadata, read_metadata, read_packed_file
+from cldelegate.session.model_file import Details
+
+Arrays = Mapping[str, np.ndarray]
+
+
+class LoadedModel:
+    """One signature, or else the first subgraph. `options` are the Interpreter's."""
+
+    def __init__(self, content: bytes, signature: str | None = None, **options: Any) -> None:
+        self.content, self.signature, self.options = content, signature, options
+        self.interpreter = Interpreter(model_content=content, **options)
+        self.runner = self.interpreter.get_signature_runner(signature) if signature else self.interpreter
+        self.file = self.interpreter._session.file
+        self.subgraph = self.interpreter._session.subgraph(self.file.signature_subgraph(signature) if signature else 0)
+        metadata = read_metadata(content) if self.subgraph.index == 0 else Metadata()
+        self.inputs = self._ports("inputs", self.subgraph.inputs, metadata.inputs)
+        self.outputs = self._ports("outputs", self.subgraph.outputs, metadata.outputs)
+
+    def fix_shapes(self, shapes: Sequence[tuple[str | None, Shape]]) -> None:
+        """Resizes inputs for good: files are then fitted to these shapes. Those without a name go in order."""
+        for position, (name, shape) in enumerate(shapes):
+            port = find_port(self.inputs, str(position) if name is None else name)
+            self.inputs[self.inputs.index(port)] = dataclasses.replace(port, shape=shape, free_axes=())
+
+    def allocate(self, inputs: Arrays) -> None:
+        for port in self.inputs:
+            self.subgraph.resize(port.index, inputs[port.name].shape)
+        self.subgraph.allocate()
+
+    def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
+        for port in self.inputs:
+            self.subgraph.set_tensor(port.index, inputs[port.name])
+        self.subgraph.invoke()
+        return {port.name: self.subgraph.get_tensor(port.index) for port in self.outputs}
+
+    def tensor_name(self, index: int) -> str:
+        name = self.file.tensor_details(index, self.subgraph.index)["name"] if index >= 0 else ""
+        return f"{name} (tensor {index})" if name else f"tensor {index}"
+
+    def packed_labels(self) -> dict[str, Labels]:
+        """The label files in the model, by the output that each is for."""
+        return {
+            port.name: Labels.parse(content, f"{name} in the model")
+            for port in self.outputs
+            if (name := port.metadata.label_file) and (content := read_packed_file(self.content, name))
+        }
+
+    def class_count(self, port: Port) -> int | None:
+        """How many classes there are to choose from, for an output that holds class numbers."""
+        return self._class_counts.get(port.index)
+
+    @property
+    def graph(self) -> Graph:
+        """The operators as the file has them. A plain run from the cache never reads these."""
+        return self.file.model.subgraphs[self.subgraph.index]
+
+    @functools.cached_property
+    def _class_counts(self) -> dict[int | None, int]:
+        return class_counts(self.graph)
+
+    def _ports(self, side: str, indices: Sequence[int], metadata: Sequence[TensorMetadata]) -> list[Port]:
+        keys = [key for key in self.file.signatures if self.file.signature_subgraph(key) == self.subgraph.index]
+        signed = self.file.signatures[self.signature or keys[0]][side] if keys else {}
+        described = dict(zip(indices, metadata, strict=True)) if len(metadata) == len(indices) else {}
+        details = {index: self.subgraph.details(index) for index in indices}
+        named = signed.items() if self.signature else [(details[index]["name"], index) for index in indices]
+        ports: dict[str, Port] = {}
+        for position, (name, index) in enumerate(named):
+            while not name or name in ports:
+                name = f"{name or side[:-1]}_{position}"
+            aliases = [alias for alias in signed if signed[alias] == index]
+            ports[name] = _port(name, details[index], aliases, described.get(index, TensorMetadata()))
+        return list(ports.values())
+
+
+def _port(name: str, details: Details, aliases: list[str], metadata: TensorMetadata) -> Port:
+    scale, zero_point = details["quantization"]
+    dtype = np.dtype(details["dtype"])
+    return Port(
+        name=name,
+        shape=tuple(details["shape"].tolist()),
+        dtype=dtype,
+        scale=scale if dtype.kind in "iu" else 0.0,
+        zero_point=zero_point,
+        free_axes=tuple(np.flatnonzero(details["shape_signature"] == -1).tolist()),
+        aliases=tuple(filter(None, (*aliases, details["name"], metadata.name))),
+        metadata=metadata,
+        index=details["index"],
+    )
