@@ -69,7 +69,7 @@ class CpuStep:
     reference_kernels: bool
     operators: tuple[tuple[str, str], ...]  # each name, with the reason why it is not on the device
     subgraph: int | None = None  # set where `model` is the user's whole file, whose state all signatures share
-    input_shapes: tuple[Shape, ...] = ()  # what to allocate for; empty where a run must tell
+    input_shapes: tuple[Shape, ...] | None = None  # what to allocate for; None where a run must tell
     keeps_all_tensors: bool = False
 
 

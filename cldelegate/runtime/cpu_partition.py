@@ -32,6 +32,8 @@ class CpuPartition:
         resolvers = [options.resolver, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES, OpResolverType.AUTO]
         if step.reference_kernels:
             resolvers.insert(0, OpResolverType.BUILTIN_REF)
+        elif step.keeps_all_tensors and options.resolver != OpResolverType.BUILTIN_REF:
+            del resolvers[0]
         errors = []
         for resolver in dict.fromkeys(resolvers):
             try:
@@ -73,13 +75,14 @@ class CpuPartition:
         self._wrapper = self._interpreter._interpreter
         self._inputs = step.inputs if is_whole else self._wrapper.InputIndices().tolist()
         self._outputs = step.outputs if is_whole else self._wrapper.OutputIndices().tolist()
-        self._allocate(list(step.input_shapes))
+        if step.input_shapes is not None:
+            self._allocate(list(step.input_shapes))
         if is_whole:
             options.whole_models[step.keeps_all_tensors] = loaded
 
     def _allocate(self, shapes: list[Shape]) -> None:
         self._allocated.pop(self._subgraph, None)
-        for index, shape in zip(self._inputs, shapes, strict=False):
+        for index, shape in zip(self._inputs, shapes, strict=True):
             self._wrapper.ResizeInputTensor(index, np.array(shape, np.int32), False, self._subgraph)
         self._wrapper.AllocateTensors(self._subgraph)
         self._allocated[self._subgraph] = shapes

@@ -1,0 +1,80 @@
+"""From a model and its input shapes to a Plan. It needs a description of the device, never the device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cldelegate.codegen.target import Target
+from cldelegate.graph import Graph, Model, Node, Shape, Tensor
+from cldelegate.plan import Block, Plan
+from cldelegate.planner.assemble import assemble, whole_model_plan
+from cldelegate.planner.device import DevicePlanner
+from cldelegate.planner.nodes import VARIABLE_OPERATORS, nested_nodes
+from cldelegate.planner.partition import alternate, inseparable_nodes
+from cldelegate.planner.prepare import prepare
+from cldelegate.planner.rewrites import rewrite
+
+NO_DEVICE = "there is no OpenCL device"
+
+
+def make_plan(
+    model: Model,
+    subgraph: int,
+    shapes: Sequence[Shape],
+    target: Target | None,
+    *,
+    precision: str = "fp32",
+    preserve_all: bool = False,
+    resident: Mapping[str, Block] | None = None,
+    refuse_all: str | None = None,
+) -> Plan:
+    """With no target, LiteRT runs the file as it is. `refuse_all` is the reason to keep off a device that failed."""
+    graph = prepare(model, subgraph, shapes, preserve_all)
+    if refuse_all is not None:
+        target = None
+    if target is None and refuse_all is None:
+        return whole_model_plan(model, subgraph, graph, NO_DEVICE, preserve_all, exact=False)
+    if reason := _why_whole(model, graph, refuse_all):
+        return whole_model_plan(model, subgraph, graph, reason, preserve_all, exact=True)
+
+    graph = rewrite(graph)
+    device = DevicePlanner(graph, target, precision, resident or {}) if target else None
+    together = inseparable_nodes(graph)
+    reasons = dict.fromkeys(together, "it lies between operators that share state, strings or tables in LiteRT")
+    for node in graph.nodes:
+        reason = (_refusal(node) or device.refusal(node)) if device else refuse_all
+        if reason is not None:
+            reasons[node] = reason
+    if graph.variables and len(reasons) == len(graph.nodes) and device and not device.program([]).source:
+        return whole_model_plan(model, subgraph, graph, "the device takes none of it", preserve_all, exact=True)
+    partitions = alternate(graph.nodes, lambda node: node not in reasons, together)
+    return assemble(graph, partitions, reasons, together, device)
+
+
+def _why_whole(model: Model, graph: Graph, device_failure: str | None) -> str | None:
+    """Why LiteRT must run the user's file itself, and not partitions of it."""
+    if model.litert_only:
+        return f"the model uses {model.litert_only}"
+    if any(node.op in VARIABLE_OPERATORS for node in nested_nodes(graph.nodes)):
+        return "the model's variables change shape, start unset or are used in control flow, so LiteRT holds them"
+    if any(tensor.is_state for tensor in (*graph.inputs, *graph.outputs)):
+        return "the model's recurrent state is also an input or output"
+    return device_failure if graph.variables else None
+
+
+def _refusal(node: Node) -> str | None:
+    """What no kernel takes, whatever the operator."""
+    tensors: list[Tensor] = [*node.operands, *node.outputs]
+    if node.subgraphs:
+        return "control flow runs on the CPU"
+    if any(tensor.is_state for tensor in tensors):
+        return "its recurrent state stays on the CPU"
+    if (odd := next((tensor.dtype for tensor in tensors if not tensor.is_numeric), None)) is not None:
+        return f"the device has no {odd.names[0].lower() if odd.names else 'string'} tensors"
+    if any(tensor.dynamic for tensor in tensors):
+        return "its shapes depend on values"
+    if any(not tensor.size and (tensor.data is None or tensor.dtype != np.int32) for tensor in tensors):
+        return "it has an empty tensor"
+    return None

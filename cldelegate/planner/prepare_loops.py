@@ -1,0 +1,82 @@
+"""The shapes that come out of control flow. Knowing them keeps the operators after it on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cldelegate import litert
+from cldelegate.graph import Graph, Node, Shape, Tensor
+from cldelegate.planner.nodes import has_effects, is_pure
+
+ResultsOf = Callable[[Graph, list[Tensor]], list[Tensor]]
+
+# The inputs whose values decide shapes are the integer ones after the first, except in these operators.
+_SHAPED_BY_EVERY_INPUT = {"FILL", "RANGE", "WHERE", "UNIQUE", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"}
+_SHAPED_BY_NO_INPUT = {
+    *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MINIMUM", "MAXIMUM", "SELECT", "SELECT_V2"),
+    *("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    *("CONCATENATION", "PACK", "GATHER", "GATHER_ND", "DYNAMIC_UPDATE_SLICE"),
+}
+
+
+def check_call(node: Node, callee: Graph, arguments: list[Tensor], results: list[Tensor] | None) -> None:
+    for side, given, taken in (("inputs", arguments, callee.inputs), ("outputs", results, callee.outputs)):
+        if given is not None and [tensor.dtype for tensor in given] != [tensor.dtype for tensor in taken]:
+            raise RuntimeError(f"{node} failed to prepare: its {side} differ from its subgraph's in number or type")
+
+
+def output_shapes(node: Node, results_of: ResultsOf) -> list[Shape | None]:
+    def shapes_from(option: str, arguments: list[Tensor], results: list[Tensor] | None) -> list[Shape | None]:
+        callee = node.subgraphs[option][0]
+        check_call(node, callee, arguments, results)
+        return [None if tensor.dynamic else tensor.shape for tensor in results_of(callee, arguments)]
+
+    if node.op == "IF":
+        either, other = (shapes_from(option, node.operands[1:], node.outputs) for option in node.subgraphs)
+        return [shape if shape == alternative else None for shape, alternative in zip(either, other, strict=True)]
+    shapes_from("cond_subgraph_index", node.operands, [Tensor((), np.dtype(bool))])
+    after_one_turn = shapes_from("body_subgraph_index", node.operands, node.outputs)
+    if after_one_turn == [tensor.shape for tensor in node.operands]:
+        return after_one_turn
+    if has_effects(node) or not all(tensor.is_numeric for tensor in node.operands) or not _shapes_ignore_data(node):
+        return [None] * len(node.outputs)
+    zeros = {tensor: np.zeros(tensor.shape, tensor.dtype) for tensor in node.operands if tensor.data is None}
+    try:
+        return [value.shape for value in litert.evaluate(node, zeros)]
+    except RuntimeError:  # zeros may be no valid data, as divisors for instance
+        return [None] * len(node.outputs)
+
+
+def _shapes_ignore_data(loop: Node) -> bool:
+    """Whether the number of turns and every shape follow from constants, so that one trial run tells them for good."""
+    (condition,), (body,) = loop.subgraphs["cond_subgraph_index"], loop.subgraphs["body_subgraph_index"]
+    varying = [tensor.data is None for tensor in loop.operands]
+    while (after := _varying_outputs(body, varying)) is not None:
+        widened = [before or now for before, now in zip(varying, after, strict=True)]
+        if widened == varying:
+            return _varying_outputs(condition, varying) == [False]
+        varying = widened
+    return False
+
+
+def _varying_outputs(graph: Graph, varying_inputs: list[bool]) -> list[bool] | None:
+    """Which outputs depend on the model's data. None if a shape may depend on it."""
+    varying = {tensor for tensor, varies in zip(graph.inputs, varying_inputs, strict=True) if varies}
+    for node in graph.nodes:
+        if not is_pure(node) or not varying.isdisjoint(_shaping_inputs(node)):
+            return None
+        if node.op not in ("SHAPE", "RANK") and not varying.isdisjoint(node.operands):
+            varying.update(node.outputs)
+    return [tensor in varying for tensor in graph.outputs]
+
+
+def _shaping_inputs(node: Node) -> list[Tensor]:
+    if node.op in _SHAPED_BY_NO_INPUT:
+        return []
+    if node.op == "SPLIT":
+        return node.operands[:1]
+    if node.op in _SHAPED_BY_EVERY_INPUT or node.op.startswith("NON_MAX"):
+        return node.operands
+    return [tensor for tensor in node.operands[1:] if tensor.dtype.kind == "i" and tensor.quantization is None]

@@ -1,0 +1,110 @@
+"""Gives each operator its one canonical form: plain weights, a bias, options that agree with the shapes."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from cldelegate.graph import Node, Tensor, opaque_type
+from cldelegate.planner.nodes import SAME
+from cldelegate.schema import tflite
+
+_PACKED = {opaque_type(name): name for name in ("INT4", "INT2", "UINT4")}
+# Where the float operand is, in operators whose second input may be quantized weights.
+_HYBRID_DATA = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "BATCH_MATMUL": 0, "TRANSPOSE_CONV": 2}
+_TAKES_PACKED = {*_HYBRID_DATA, "EMBEDDING_LOOKUP", "DEQUANTIZE", "GATHER", "CAST"}
+
+
+def normalized(node: Node, expanded: dict[tuple[Tensor, bool], Tensor]) -> Node:
+    """`expanded` remembers each constant's new form, so that operators go on sharing it."""
+    if node.op == "Convolution2DTransposeBias":
+        node = _as_transpose_conv(node)
+    if node.op in _TAKES_PACKED and node.output.is_numeric:
+        for position, tensor in enumerate(node.inputs):
+            if tensor is None or tensor.data is None:
+                continue
+            to_float = position == 1 and _is_hybrid(node)
+            if to_float or tensor.dtype in _PACKED:
+                if (tensor, to_float) not in expanded:
+                    plain = _unpacked(tensor) if tensor.dtype in _PACKED else tensor
+                    expanded[tensor, to_float] = _dequantized(plain) if to_float else plain
+                node.inputs[position] = expanded[tensor, to_float]
+    if node.op == "DEPTHWISE_CONV_2D":
+        _complete_depthwise(node)
+    if node.op == "CONCATENATION" and not any(tensor.dynamic for tensor in node.operands):
+        _drop_empty_parts(node)
+    return node
+
+
+def _is_hybrid(node: Node) -> bool:
+    weights = node.input(1)
+    if weights.quantization is None or node.output.dtype != np.float32:
+        return False
+    return node.op == "EMBEDDING_LOOKUP" or (
+        node.op in _HYBRID_DATA and node.input(_HYBRID_DATA[node.op]).dtype == np.float32
+    )
+
+
+def _unpacked(tensor: Tensor) -> Tensor:
+    """Values are packed from the lowest bits up, with no padding between rows."""
+    assert tensor.data is not None
+    name = _PACKED[tensor.dtype]
+    bits = tflite.OPAQUE_BITS[name]
+    at_top = tensor.data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    values = at_top.view(np.uint8 if name == "UINT4" else np.int8) >> (8 - bits)
+    data = values.reshape(-1)[: tensor.size].reshape(tensor.shape)
+    return replace(tensor, dtype=data.dtype, data=data, index=None)
+
+
+def _dequantized(tensor: Tensor) -> Tensor:
+    quantization, data = tensor.quantization, tensor.data
+    assert quantization is not None and data is not None
+    along_axis = [-1 if axis == quantization.axis else 1 for axis in range(data.ndim)]
+    if data.dtype == np.uint8 and not quantization.zero_points.any():
+        data = data.view(np.int8)  # the first converters labelled symmetric weights as unsigned
+    real = data.astype(np.float32)
+    if quantization.zero_points.any():
+        real -= quantization.zero_points.reshape(along_axis)
+    real *= quantization.scales.reshape(along_axis)
+    return Tensor(tensor.shape, real.dtype, data=real, name=tensor.name)
+
+
+def _complete_depthwise(node: Node) -> None:
+    """Some of LiteRT's kernels trust the multiplier in the options, and some crash without a bias."""
+    data, weights = node.input(0), node.input(1)
+    if len(data.shape) != 4 or len(weights.shape) != 4 or not data.shape[3]:
+        return
+    if not data.dynamic:
+        node.options = {**node.options, "depth_multiplier": weights.shape[3] // data.shape[3]}
+    if node.optional_input(2) is None:
+        dtype = np.float32 if data.dtype.kind == "f" else np.int64 if data.dtype == np.int16 else np.int32
+        bias = Tensor.constant(np.zeros(weights.shape[3], dtype))
+        if data.quantization and (quantization := weights.quantization):
+            scales = quantization.scales * data.quantization.scales[0]
+            bias.quantization = replace(quantization, scales=scales, zero_points=np.zeros(scales.size, np.int64), axis=0)
+        node.inputs = [data, weights, bias]
+
+
+def _drop_empty_parts(node: Node) -> None:
+    axis, parts = node.options["axis"], node.operands
+    rank = len(parts[0].shape)
+    if -rank <= axis < rank and all(len(part.shape) == rank for part in parts):
+        others = {tuple(np.delete(part.shape, axis)) for part in parts}
+        if len(others) == 1:
+            node.inputs = [part for part in parts if part.shape[axis]] or node.inputs
+
+
+def _as_transpose_conv(node: Node) -> Node:
+    """MediaPipe's operator takes the largest SAME output, and the smallest VALID one."""
+    data, weights = node.input(0), node.input(1)
+    if len(data.shape) != 4 or len(weights.shape) != 4 or data.dynamic:
+        raise RuntimeError(f"{node} failed to prepare: its input and weights must have a known shape of rank 4")
+    options = node.options
+    sizes = []
+    for size, kernel, stride in zip(data.shape[1:3], weights.shape[1:3], (options["stride_h"], options["stride_w"]), strict=True):
+        sizes.append(size * stride if options["padding"] == SAME else (size - 1) * stride + kernel)
+    shape = Tensor.constant(np.minimum([data.shape[0], *sizes, weights.shape[0]], 2**31 - 1), np.int32)
+    inputs = [shape, weights, data, node.optional_input(2)]
+    options = {**tflite.default_options("TRANSPOSE_CONV"), **options}
+    return replace(node, op="TRANSPOSE_CONV", inputs=inputs, options=options, custom_options=None, version=3)
