@@ -89,13 +89,11 @@ class Comparer:
         return max(spread / 4, (COARSE_LIMIT if coarse else FLOAT_LIMIT) if dtype.kind in "fc" else 0.0)
 
     def _differences(self, got: Arrays, wanted: Arrays, spread: float) -> list[Difference]:
-        def pair(name: str, index: int) -> list[np.ndarray]:
-            return [self._filled(arrays[name], index, arrays) for arrays in (got, wanted)]
-
-        return [
-            difference(port.name, *pair(port.name, port.index), limit=self._limit(port.dtype, spread))
-            for port in self._model.outputs
-        ]
+        differences = []
+        for port in self._model.outputs:
+            ours, theirs = (self._filled(arrays[port.name], port.index, arrays) for arrays in (got, wanted))
+            differences.append(difference(port.name, ours, theirs, self._limit(port.dtype, spread)))
+        return differences
 
     def _filled(self, array: np.ndarray, index: int, outputs: Arrays) -> np.ndarray:
         """A detector's outputs hold whatever was in memory past the number of detections."""

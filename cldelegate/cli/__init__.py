@@ -1,6 +1,7 @@
 """The `clrun` command: options in, `cldelegate.analysis` at work, text out."""
 
 import enum
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -154,4 +155,6 @@ def _complain(message: str) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
     app(prog_name="clrun")

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
+
 import numpy as np
 
 from cldelegate.graph import Shape
@@ -18,6 +21,26 @@ def fit_shape(array: np.ndarray, port: Port) -> np.ndarray:
         ):
             return array.reshape(shape)
     raise ValueError(f"its shape is {list(array.shape)}, which does not fit input {port}; --shape resizes an input")
+
+
+def fit_table(rows: Sequence[tuple[int, Sequence[str]]], port: Port) -> np.ndarray:
+    """Numbers from text, by line. Lines may break anywhere, but a table is never read as its own transpose."""
+    fields = [field for _, row in rows for field in row]
+    whole = all(field.lstrip("+-").isdecimal() and len(field) < 19 for field in fields)
+    numbers = np.array(fields, np.int64 if whole else np.float64)
+    uneven = [(line, len(row)) for line, row in rows if len(row) != len(rows[0][1])]
+    table = _long_axes((len(rows), len(rows[0][1]))) if rows and not uneven else [numbers.size]
+    layout = f" ({table[0]} lines of {table[1]})" if len(table) == 2 else ""
+    if numbers.size == port.size:
+        if table != table[::-1] == _long_axes(port.shape):
+            raise ValueError(f"its rows and columns{layout} are the other way round from those of input {port}")
+        return numbers.reshape(port.shape)
+    if numbers.size and not uneven:
+        with contextlib.suppress(ValueError):
+            return fit_shape(numbers.reshape(table), port)
+    if uneven:
+        layout = f" (line {rows[0][0]} has {len(rows[0][1])}, and line {uneven[0][0]} has {uneven[0][1]})"
+    raise ValueError(f"it holds {numbers.size} numbers{layout}, but input {port} needs {port.size}")
 
 
 def _long_axes(shape: Shape) -> list[int]:

@@ -65,7 +65,7 @@ def image_tensor(photo: Image.Image, port: Port, normalization: Normalization | 
             shape[axis] = length
     image = _in_mode(photo if channels == 4 else flatten(photo), MODES[channels])
     size = (shape[layout.columns], shape[layout.rows])
-    pixels = np.atleast_3d(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
+    pixels = np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP)))
     if bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     values = _scale(pixels, port, normalization)

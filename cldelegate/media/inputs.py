@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cldelegate.media.arrays import fit_shape, fit_type
+from cldelegate.media.arrays import fit_shape, fit_table, fit_type
 from cldelegate.media.ports import Port, find_port
 from cldelegate.media.text import parse_numbers
 from cldelegate.schema.metadata import Normalization
@@ -54,7 +54,7 @@ def seeded_inputs(ports: Sequence[Port], seed: int = 0) -> dict[str, Input]:
     generator, inputs = np.random.default_rng(seed), {}
     for port in ports:
         if port.dtype.kind in "fc":
-            values = generator.random(port.shape)
+            values: np.ndarray = generator.random(port.shape)
         elif port.dtype.kind in "iu" and port.dtype.itemsize <= 2:
             values = generator.integers(np.iinfo(port.dtype).min, np.iinfo(port.dtype).max, port.shape, endpoint=True)
         else:
@@ -96,10 +96,7 @@ def _read_file(path: Path, port: Port, normalization: Normalization | None, bgr:
         return Input(*sound_tensor(path, port), path)
     content = path.read_bytes()
     if suffix in TEXT_SUFFIXES:
-        numbers = parse_numbers(content, port.size)
-        if numbers.size != port.size:
-            raise ValueError(f"it holds {numbers.size} numbers, but input {port} needs {port.size}")
-        return Input(*fit_type(numbers.reshape(port.shape), port, typed=False), path)
+        return Input(*fit_type(fit_table(parse_numbers(content, port.size), port), port, typed=False), path)
     if len(content) != port.size * port.dtype.itemsize:
         raise ValueError(
             f"read as raw bytes, because of its name, it holds {len(content)}, "

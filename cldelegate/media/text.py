@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 
-import numpy as np
-
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
+REMARK = re.compile(r"^#(?![A-Z/0]+[!?]|N/A).*|#\s.*|^```.*")  # a spreadsheet's #DIV/0! is none
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def text_lines(content: bytes) -> list[str]:
@@ -17,19 +18,15 @@ def text_lines(content: bytes) -> list[str]:
     return [line.strip() for line in re.split(r"\r*\n|\r", text)]
 
 
-def parse_numbers(content: bytes, count: int) -> np.ndarray:
-    """A flat array of the numbers in a list or a table, past any heading. `count` is how many are expected."""
-    lines = [line.partition("#")[0].replace("\N{MINUS SIGN}", "-") for line in text_lines(content)]
-    rows = _rows(lines, decimal_commas=_has_decimal_commas(lines, count))
-    while rows and not any(map(NUMBER.fullmatch, rows[0][1])):
-        del rows[0]
+def parse_numbers(content: bytes, count: int) -> list[tuple[int, list[str]]]:
+    """The numbers in a list or a table, past any heading, with the number of each line. `count` are expected."""
+    lines = [REMARK.sub("", line).replace("\N{MINUS SIGN}", "-") for line in text_lines(content)]
+    rows = [row for row in _rows(lines, decimal_commas=_has_decimal_commas(lines, count)) if row[1]]
+    rows = list(itertools.dropwhile(lambda row: not any(map(NUMBER.fullmatch, row[1])), rows))
     for line_number, fields in rows:
-        for field in fields:
-            if not NUMBER.fullmatch(field):
-                raise ValueError(f"line {line_number}: '{field[:40]}' is not a number")
-    fields = [field for _, row in rows for field in row]
-    whole = all(re.fullmatch(r"[-+]?\d{1,18}", field) for field in fields)
-    return np.array(fields, np.int64 if whole else np.float64)
+        for field in itertools.filterfalse(NUMBER.fullmatch, fields):
+            raise ValueError(f"line {line_number}: '{field[:40]}' is not a number")
+    return rows
 
 
 def _rows(lines: list[str], decimal_commas: bool) -> list[tuple[int, list[str]]]:
@@ -52,4 +49,4 @@ def _has_decimal_commas(lines: list[str], count: int) -> bool:
 
 def printable(text: str) -> str:
     """With control characters spelled out, so that a name cannot move a cursor or start a line."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    return CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
