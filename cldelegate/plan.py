@@ -8,6 +8,8 @@ import numpy as np
 
 from cldelegate.graph import Shape
 
+HALF_OVERFLOW = "a value is too large for float16"  # the fault after which a run is repeated in float32
+
 
 @dataclass(frozen=True)
 class Place:
@@ -37,6 +39,8 @@ class Workload:
     output_shapes: tuple[Shape, ...]
     operations: int  # a multiply-add counts as two
     bytes_moved: int
+    signature: str = ""  # equal for workloads that the tuner cannot tell apart
+    choice: tuple[int, ...] = ()  # the tiling that it runs with
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ class Launch:
     groups: int
     group_size: int
     workloads: tuple[Workload, ...]
+    numbers: tuple[int, ...] = ()  # int32 arguments, after the buffers
 
 
 @dataclass(frozen=True)

@@ -43,10 +43,31 @@ class Target:
     matrix_tiles: bool = False  # contractions use the 16x8 matrix primitives
     persistent: bool = False  # dependent stages share a launch, with a barrier over the whole device
     merge_launches: bool = True  # independent stages share a launch
+    choices: tuple[tuple[str, tuple[int, ...] | int], ...] = ()  # the tuner's, by the signature of a workload
+    # The cost model, in cycles of one compute unit:
+    launch_cycles: int = 9000
+    barrier_cycles: int = 1800  # between the waves of a persistent kernel
+    fetch_cycles: float = 2  # for each instruction, the first time
+    bytes_per_cycle: float = 32  # to and from the cache that all units share
 
     @property
     def is_cpu(self) -> bool:
         return self.group_size == 1
+
+    @property
+    def load_latency(self) -> int:
+        """Cycles until a load that misses the first cache arrives; a CPU hides them."""
+        return 0 if self.is_cpu else 450
+
+    def instructions_per(self, width: int) -> int:
+        """Instructions for one operation on a vector."""
+        return 1 if self.is_cpu else width
+
+    def cycles(self, instructions: float, loads: float) -> float:
+        """For which a compute unit is busy while every work-item of a group does this much."""
+        if self.is_cpu:
+            return max(instructions / 2, loads / 2)
+        return max(instructions / 4, loads * 4) * self.group_size / 32
 
     def portable(self) -> Target:
         """This target with nothing that OpenCL C 1.2 does not promise."""
@@ -87,7 +108,14 @@ def _cpu_target(facts: DeviceFacts) -> Target:
     width = max(4, min(facts.float_vector_width, 16))
     vector_registers = 12 if width == 8 else 24  # AVX2 has 16 in all, AVX-512 and NEON 32
     return Target(
-        "cpu", group_size=1, lanes=1, vector_width=width, registers=width * vector_registers, local_bytes=256 * KIB
+        "cpu",
+        group_size=1,
+        lanes=1,
+        vector_width=width,
+        registers=width * vector_registers,
+        local_bytes=256 * KIB,
+        fetch_cycles=0,
+        bytes_per_cycle=16,
     )
 
 

@@ -1,0 +1,200 @@
+"""The one load and the one store. Kernels and formulas name tensors, and never where or how they are kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from cldelegate.codegen.body import Body, Value
+from cldelegate.codegen.index import Index, confined, every, inside, ravel, variable
+from cldelegate.codegen.operations import Formula, Scatter
+from cldelegate.codegen.target import Target
+from cldelegate.codegen.templates import vector_suffix
+from cldelegate.graph import Tensor
+from cldelegate.plan import HALF_OVERFLOW
+
+# For each dtype: its C type in memory, and in registers.
+C_TYPES = {
+    "float32": ("float", "float"),
+    "float16": ("ushort", "float"),
+    "bool": ("uchar", "int"),
+    "int8": ("char", "int"),
+    "uint8": ("uchar", "int"),
+    "int16": ("short", "int"),
+    "uint16": ("ushort", "int"),
+    "int32": ("int", "int"),
+    "uint32": ("uint", "uint"),
+    "int64": ("long", "long"),
+}
+ALIGNMENT = 128  # bytes, of every tensor in device memory
+
+
+def register_type(tensor: Tensor) -> str:
+    return C_TYPES[tensor.dtype.name][1]
+
+
+@dataclass
+class Wiring:
+    """What fusion has decided about tensors."""
+
+    aliases: dict[Tensor, Tensor] = field(default_factory=dict)
+    inlined: dict[Tensor, Formula] = field(default_factory=dict)
+    halves: set[Tensor] = field(default_factory=set)  # float32 tensors that are stored as float16
+    fault_flag: Tensor = field(default_factory=lambda: Tensor((1,), np.dtype(np.int32)))
+    faults: list[str] = field(default_factory=list)
+
+    def canonical(self, tensor: Tensor) -> Tensor:
+        return self.aliases.get(tensor, tensor)
+
+    def stored_dtype(self, tensor: Tensor) -> np.dtype:
+        return np.dtype(np.float16) if tensor in self.halves else tensor.dtype
+
+    def stored_bytes(self, tensor: Tensor) -> int:
+        return tensor.size * self.stored_dtype(tensor).itemsize
+
+
+@dataclass(frozen=True)
+class LocalRows:
+    """The rows of a tensor that one tile has in local memory."""
+
+    offset: int  # bytes
+    first_row: Index
+    row_length: int
+    pitch: int
+
+
+@dataclass(frozen=True)
+class Address:
+    space: str
+    pointer: str
+    alignment: int  # bytes
+
+    def vector(self, type: str, width: int, itemsize: int) -> str | None:
+        """An lvalue for `width` elements, if the alignment allows one."""
+        if self.alignment % (width * itemsize):
+            return None
+        return f"*({self.space} {type}{vector_suffix(width)}*)({self.pointer})"
+
+    def read(self, type: str, width: int, itemsize: int) -> str:
+        return self.vector(type, width, itemsize) or f"vload{width}(0, ({self.space} {type}*)({self.pointer}))"
+
+
+class Scope(Body):
+    """The body of a task's function, in which `item` is the work-item's number and `scratch` its local memory."""
+
+    def __init__(self, target: Target, wiring: Wiring) -> None:
+        super().__init__()
+        self.target = target
+        self.wiring = wiring
+        self.item = variable("item", target.group_size)
+        self.local: dict[Tensor, LocalRows] = {}
+        # Set for each kernel in turn:
+        self.epilogue: Sequence[Formula | Scatter] = ()
+        self.stored: Iterable[Tensor] = ()
+
+    def load(self, tensor: Tensor, index: Index) -> Value:
+        tensor = self.wiring.canonical(tensor)
+        if (tensor, index) not in self.known:
+            self.known[tensor, index] = self._fetch(tensor, index)
+        return self.known[tensor, index]
+
+    def load_at(self, tensor: Tensor, coordinates: Sequence[Index | int]) -> Value:
+        return self.load(tensor, ravel(coordinates, tensor.shape))
+
+    def load_padded(self, tensor: Tensor, coordinates: Sequence[Index], fill: Value, axes: Iterable[int]) -> Value:
+        """Gives `fill` where a coordinate on one of `axes` lies outside the tensor."""
+        axes, source = set(axes), self.wiring.canonical(tensor)
+        valid = every(*(inside(coordinates[axis], tensor.shape[axis]) for axis in sorted(axes)))
+        if valid == 0 or valid == 1:
+            return fill if valid == 0 else self.load_at(tensor, coordinates)
+        index = ravel(coordinates, tensor.shape)
+        if source not in self.wiring.inlined and valid.width == 1 and index.vector_start is not None:
+            return self._read(source, index, f"{self.text(valid)} ? {{0}} : {{1}}", fill)
+        safe = [confined(x, tensor.shape[axis]) if axis in axes else x for axis, x in enumerate(coordinates)]
+        return self.select(self.value_of(valid), self.load_at(tensor, safe), fill)
+
+    def fault(self, condition: Value, message: str) -> None:
+        """Makes the run raise `message` if `condition` is not 0 in some lane. The kernel carries on."""
+        self.line(self._fault_line(condition, message))
+
+    def finish(self, output: Tensor, results: Iterable[tuple[Index, Value]]) -> str:
+        """Runs the epilogue on elements of a kernel's output, and stores what is needed later.
+
+        All stores come last, so that no load has to wait for one.
+        """
+        stores: list[str] = []
+        for index, value in results:
+            self._hold(output, index, value, stores)
+            for operation in self.epilogue:
+                if isinstance(operation, Formula):
+                    self._hold(operation.output, index, operation.value(self, index), stores)
+                else:
+                    moved = self.load(operation.inputs[0], index)
+                    self._write(operation.output, operation.destination(index), moved, False, stores)
+        for store in stores:
+            self.line(store)
+        return ""
+
+    def address(self, tensor: Tensor, index: Index, local: bool | None = None) -> Address:
+        tensor = self.wiring.canonical(tensor)
+        dtype = self.wiring.stored_dtype(tensor)
+        type = C_TYPES[dtype.name][0]
+        if tensor in self.local if local is None else local:
+            rows = self.local[tensor]
+            row, column = divmod(index, rows.row_length)
+            index = (row - rows.first_row) * rows.pitch + column
+            space, base = "local", f"(local {type}*)(scratch + {rows.offset})"
+        else:
+            space, base = "global", self.parameter(tensor, f"global {type}* restrict", tensor)
+        return Address(space, f"{base} + ({self.text(index)})", index.alignment * dtype.itemsize or ALIGNMENT)
+
+    def _fetch(self, tensor: Tensor, index: Index) -> Value:
+        if tensor in self.wiring.inlined:
+            return self.wiring.inlined[tensor].value(self, index)
+        if tensor.data is not None and tensor.size == 1:
+            return self.number(tensor.data.item(), register_type(tensor), tensor)
+        if index.vector_start is None:
+            return self.vector([self.load(tensor, index.at_lane(i)) for i in range(index.width)])
+        return self._read(tensor, index)
+
+    def _read(self, tensor: Tensor, index: Index, expression: str = "{0}", *operands: Value) -> Value:
+        dtype = self.wiring.stored_dtype(tensor)
+        stored, type = C_TYPES[dtype.name]
+        code = self.address(tensor, index.at_lane(0)).read(stored, index.width, dtype.itemsize)
+        if stored != type:
+            code = f"{'widen_half' if type == 'float' else f'convert_{type}'}{vector_suffix(index.width)}({code})"
+        return self.compute(type, expression, Value(code, type, index.width), *operands)
+
+    def _hold(self, tensor: Tensor, index: Index, value: Value, stores: list[str]) -> None:
+        assert value.type == register_type(tensor)
+        self.known[tensor, index] = value
+        if tensor in self.local:
+            self._write(tensor, index, value, True, stores)
+        if tensor in self.stored:
+            self._write(tensor, index, value, False, stores)
+
+    def _write(self, tensor: Tensor, index: Index, value: Value, local: bool, stores: list[str]) -> None:
+        if index.vector_start is None:
+            for i in range(index.width):
+                self._write(tensor, index.at_lane(i), value.part(i), local, stores)
+            return
+        dtype = self.wiring.stored_dtype(tensor)
+        stored, type = C_TYPES[dtype.name]
+        value = value.widened(index.width)
+        if dtype == np.float16:
+            stores.append(self._fault_line(self.compute("int", "exceeds_half$({0})", value), HALF_OVERFLOW))
+            value = self.compute(stored, "narrow_half$({0})", value)
+        elif stored != type:
+            value = self.convert(value, stored)
+        address = self.address(tensor, index.at_lane(0), local)
+        place = address.vector(stored, index.width, dtype.itemsize)
+        stores.append(f"{place} = {value};" if place else f"vstore{index.width}({value}, 0, {address.pointer});")
+
+    def _fault_line(self, condition: Value, message: str) -> str:
+        if message not in self.wiring.faults:
+            self.wiring.faults.append(message)
+        flag = self.address(self.wiring.fault_flag, Index(0)).pointer
+        test = f"any({condition} != 0)" if condition.width > 1 else f"{condition} != 0"
+        return f"if ({test}) atomic_max({flag}, {self.wiring.faults.index(message) + 1});"

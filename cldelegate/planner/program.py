@@ -1,0 +1,111 @@
+"""Writes the OpenCL program: a function for each distinct task, and a kernel for each distinct launch."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from cldelegate.codegen.index import Index, variable
+from cldelegate.codegen.scope import LocalRows, Scope, Wiring
+from cldelegate.codegen.target import Target
+from cldelegate.codegen.templates import called_functions, template
+from cldelegate.graph import Tensor
+from cldelegate.plan import Launch, Place, Workload
+from cldelegate.planner.tasks import Task
+
+MAX_NUMBERS = 96  # kernel arguments that every device has room for, beside the buffers
+
+
+@dataclass(frozen=True)
+class Call:
+    """A task, as a call of one of the program's functions."""
+
+    function: str
+    arguments: Sequence[object]  # tensors and ints
+    tiles: int
+    local_bytes: int
+    workload: Workload
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [argument for argument in self.arguments if isinstance(argument, Tensor)]
+
+
+class Program:
+    def __init__(self, target: Target, wiring: Wiring) -> None:
+        self._target, self._wiring = target, wiring
+        self._functions: dict[tuple[str, str], str] = {}
+        self._kernels: dict[str, str] = {}
+        self._shared_functions: set[str] = set()
+
+    def call(self, task: Task, stored: Collection[Tensor], workload: Workload) -> Call:
+        scope = Scope(self._target, self._wiring)
+        scope.stored = stored
+        row_tile, column_tile = divmod(variable("tile", task.tiles), task.tilings[-1].column_tiles)
+        for stage, pitch, offset in zip(task.stages[1:], task.link_pitches, task.link_offsets, strict=False):
+            link = stage.row_input
+            assert link is not None
+            first_row = row_tile * (task.tilings[0].tile_rows or 0)
+            itemsize = self._wiring.stored_dtype(link).itemsize
+            scope.local[link] = LocalRows(offset, first_row, link.size // stage.kernel.rows, pitch // itemsize)
+        for stage, tiling in zip(task.stages, task.tilings, strict=True):
+            scope.epilogue = stage.epilogue
+            if len(task.stages) > 1 and not self._target.is_cpu:
+                scope.line("barrier(CLK_LOCAL_MEM_FENCE);")
+            if stage is task.stages[-1] or tiling.column_tiles == 1:
+                scope.line("{")
+                stage.kernel.emit(scope, tiling, row_tile, column_tile if stage is task.stages[-1] else Index(0))
+            else:
+                scope.line("#pragma unroll 1")
+                scope.line(f"for (int columns = 0; columns < {tiling.column_tiles}; ++columns) {{")
+                stage.kernel.emit(scope, tiling, row_tile, variable("columns", tiling.column_tiles))
+            scope.line("}")
+        text = ("".join(f", {parameter}" for parameter in scope.parameters), "\n".join(scope.lines))
+        name = self._functions.setdefault(text, f"{task.stages[-1].kernel.kind}_{len(self._functions)}")
+        return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload)
+
+    def launch(self, waves: Sequence[Sequence[Call]], places: Mapping[Tensor, Place], counters: Tensor | None) -> Launch:
+        """More than one wave makes a persistent kernel, which needs `counters`."""
+        calls = [call for wave in waves for call in wave]
+        buffers: dict[str, str] = {}
+        numbers: list[int] = []
+        # With its numbers as arguments, one kernel serves all layers of a shape.
+        by_argument = counters is None and sum(len(call.arguments) for call in calls) <= MAX_NUMBERS
+
+        def spelled(argument: object) -> str:
+            if isinstance(argument, Tensor):
+                place = places[argument]
+                buffer = buffers.setdefault(place.buffer, f"buffer{len(buffers)}")
+                return f"(global void*)({buffer} + {spelled(place.offset)})"
+            assert isinstance(argument, int)
+            if not by_argument:
+                return str(argument)
+            numbers.append(argument)
+            return f"number{len(numbers) - 1}"
+
+        spelled_waves = [[(call, [spelled(each) for each in call.arguments]) for call in wave] for wave in waves]
+        groups = max(sum(call.tiles for call in wave) for wave in waves)
+        if counters is not None:
+            self._shared_functions.update(call.function for call in calls)
+        if counters is not None or self._target.is_cpu:
+            groups = min(groups, self._target.compute_units)
+        text = template("launch.cl").render(
+            target=self._target,
+            waves=spelled_waves,
+            counters=counters and spelled(counters),
+            buffers=list(buffers.values()),
+            numbers=len(numbers),
+            groups=groups,
+            local_bytes=max(call.local_bytes for call in calls),
+        )
+        name = self._kernels.setdefault(text, f"launch_{len(self._kernels)}")
+        workloads = tuple(call.workload for call in calls)
+        return Launch(name, tuple(buffers), groups, self._target.group_size, workloads, tuple(numbers))
+
+    def source(self) -> str:
+        if not self._kernels:
+            return ""
+        text = template("program.cl").render(
+            target=self._target, functions=self._functions, shared=self._shared_functions, kernels=self._kernels
+        )
+        return template("preamble.cl").render() + called_functions(text, self._target.dialect) + text

@@ -1,0 +1,15 @@
+{#
+  A task's function computes one tile with all work-items of a group. Those that a persistent kernel calls are
+  compiled once, and not into each place that calls them.
+#}
+{% for (parameters, body), name in functions.items() %}
+
+__attribute__(({{ "noinline" if name in shared and target.dialect == "ptx" else "always_inline" }}))
+void {{ name }}(int tile, int item, local uchar* scratch{{ parameters }}) {
+{{ body }}
+}
+{% endfor %}
+{% for text, name in kernels.items() %}
+
+kernel __attribute__((reqd_work_group_size({{ target.group_size }}, 1, 1))) void {{ name }}{{ text }}
+{% endfor %}
