@@ -18,9 +18,10 @@ def check_graph(graph: Graph) -> None:
 
 
 def _options_fault(node: Node) -> str | None:
+    limit = limits.MAX_WINDOW if "filter_width" in node.options else limits.MAX_STEP
     for option, value in node.options.items():
-        if option.startswith(_WINDOW_OPTIONS) and not 1 <= value <= limits.MAX_WINDOW:
-            return f"{option} is {value}, but must be from 1 to {limits.MAX_WINDOW}"
+        if option.startswith(_WINDOW_OPTIONS) and not 1 <= value <= limit:
+            return f"{option} is {value}, but must be from 1 to {limit}"
         if isinstance(value, float) and not math.isfinite(value):
             return f"{option} is {value}, but must be finite"
     if isinstance(padding := node.options.get("padding"), int) and padding not in (0, 1):
