@@ -73,7 +73,9 @@ class _Preparation:
         for node in graph.nodes:
             self._visits += 1
             if self._visits > limits.MAX_OPERATORS:
-                raise RuntimeError(f"with its subgraphs the model has over {limits.MAX_OPERATORS:,} operators, the limit")
+                raise RuntimeError(
+                    f"with its subgraphs the model has over {limits.MAX_OPERATORS:,} operators, the limit"
+                )
             inputs = [copy(tensor) if tensor else None for tensor in node.inputs]
             self._add(replace(node, inputs=inputs, outputs=[copy(tensor) for tensor in node.outputs]))
         return [copy(tensor) for tensor in graph.outputs]
@@ -161,5 +163,7 @@ def _certain_callee(node: Node) -> tuple[Graph, list[Tensor]] | None:
     if node.op == "STABLEHLO_COMPOSITE":
         return node.subgraphs["decomposition_subgraph_index"][0], node.operands
     if node.op == "IF" and (condition := node.input(0).data) is not None and condition.size == 1:
-        return node.subgraphs["then_subgraph_index" if condition.item() else "else_subgraph_index"][0], node.operands[1:]
+        return node.subgraphs["then_subgraph_index" if condition.item() else "else_subgraph_index"][0], node.operands[
+            1:
+        ]
     return None

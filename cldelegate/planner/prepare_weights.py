@@ -82,7 +82,9 @@ def _complete_depthwise(node: Node) -> None:
         bias = Tensor.constant(np.zeros(weights.shape[3], dtype))
         if data.quantization and (quantization := weights.quantization):
             scales = quantization.scales * data.quantization.scales[0]
-            bias.quantization = replace(quantization, scales=scales, zero_points=np.zeros(scales.size, np.int64), axis=0)
+            bias.quantization = replace(
+                quantization, scales=scales, zero_points=np.zeros(scales.size, np.int64), axis=0
+            )
         node.inputs = [data, weights, bias]
 
 
@@ -102,7 +104,9 @@ def _as_transpose_conv(node: Node) -> Node:
         raise RuntimeError(f"{node} failed to prepare: its input and weights must have a known shape of rank 4")
     options = node.options
     sizes = []
-    for size, kernel, stride in zip(data.shape[1:3], weights.shape[1:3], (options["stride_h"], options["stride_w"]), strict=True):
+    for size, kernel, stride in zip(
+        data.shape[1:3], weights.shape[1:3], (options["stride_h"], options["stride_w"]), strict=True
+    ):
         sizes.append(size * stride if options["padding"] == SAME else (size - 1) * stride + kernel)
     shape = Tensor.constant(np.minimum([data.shape[0], *sizes, weights.shape[0]], 2**31 - 1), np.int32)
     inputs = [shape, weights, data, node.optional_input(2)]

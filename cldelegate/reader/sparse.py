@@ -47,7 +47,9 @@ def densify(source: Source, sparsity: Any, tensor: Tensor, stored: np.ndarray) -
     for level, axis in zip(levels, order, strict=True):
         if level.Format() == bindings.DimensionType.DENSE:
             if level.DenseSize() != extents[axis]:
-                raise ValueError(f"a dense level of its sparse format has {level.DenseSize()} of {extents[axis]} entries")
+                raise ValueError(
+                    f"a dense level of its sparse format has {level.DenseSize()} of {extents[axis]} entries"
+                )
             source.spend("sparse entries", positions.size * extents[axis], limits.MAX_EXPANDED_BYTES // 4)
             positions = np.add.outer(positions, np.arange(extents[axis], dtype=np.int32) * strides[axis]).ravel()
             continue

@@ -136,7 +136,9 @@ def _cropped_writers(editor: Editor, tensor: Tensor, crops: np.ndarray | None) -
 def is_channelwise(node: Node) -> bool:
     """Whether it does the same to every pixel, so that pixels may be moved or dropped around it."""
     return node.op in POINTWISE and all(
-        tensor.shape == node.output.shape if tensor.data is None else tensor.shape[:-1].count(1) == len(tensor.shape[:-1])
+        tensor.shape == node.output.shape
+        if tensor.data is None
+        else tensor.shape[:-1].count(1) == len(tensor.shape[:-1])
         for tensor in node.operands
     )
 
