@@ -1,0 +1,170 @@
+"""A plan that is ready to run: its buffers exist, and its kernels are built and bound to them."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+from collections.abc import Iterator
+
+import numpy as np
+import pyopencl as cl
+from pyopencl import enqueue_nd_range_kernel
+
+from cldelegate.plan import CpuStep, DeviceStep, Launch, Plan
+from cldelegate.runtime import programs
+from cldelegate.runtime.buffers import Buffer, SharedBuffers
+from cldelegate.runtime.cpu_partition import CpuOptions, CpuPartition
+from cldelegate.runtime.devices import Device
+from cldelegate.runtime.transfers import HostSlot, LooseSlot
+from cldelegate.runtime.wiring import Traffic, Wiring
+
+__all__ = ["Executable", "SharedBuffers"]
+
+BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
+
+
+class Executable:
+    """Slots are named by their keys in the plan. Inputs keep their values from run to run."""
+
+    def __init__(self, plan: Plan, device: Device | None, shared: SharedBuffers, cpu_options: CpuOptions) -> None:
+        self.plan = plan
+        self._slots: dict[int, HostSlot] = {}
+        self._buffers: dict[str, Buffer] = {}
+        self._queue: cl.CommandQueue | None = None
+        on_device = any(isinstance(step, DeviceStep) for step in plan.steps)
+        device_runs = iter(self._prepare_device(device, shared) if on_device else ())
+        for key, slot in plan.slots.items():
+            if key not in self._slots:
+                loose = slot.dynamic or np.dtype(slot.dtype).kind in "SO"
+                self._slots[key] = (LooseSlot if loose else HostSlot)(np.zeros(slot.shape, slot.dtype))
+        for key, value in plan.constants.items():
+            self.write(key, value)
+        self._runs = [
+            _CpuRun(step, cpu_options, self._slots) if isinstance(step, CpuStep) else next(device_runs)
+            for step in plan.steps
+        ]
+        self._fault = self._slots[plan.fault].array.reshape(-1).data if on_device and plan.fault is not None else None
+
+    def write(self, key: int, value: np.ndarray) -> None:
+        """Copies a value of the slot's shape and type."""
+        self._slots[key].write(value)
+
+    def run(self) -> None:
+        try:
+            for step in self._runs:
+                step.run()
+            if self._fault is not None and self._fault[0]:
+                raise RuntimeError(self.plan.faults[self._fault[0] - 1])
+        except BaseException:
+            self._abandon_run()
+            raise
+
+    def read(self, key: int) -> np.ndarray:
+        """The value, in an array that no later call changes."""
+        return self._slots[key].read()
+
+    def view(self, key: int) -> np.ndarray:
+        """The slot's own memory, which may be written until the next run."""
+        return self._slots[key].view()
+
+    def reset_variables(self) -> None:
+        for name, initial in self.plan.variables.items():
+            self._buffers[name].store(initial)
+        for step in self._runs:
+            if isinstance(step, _CpuRun):
+                step.partition.reset_variables()
+
+    def profile(self, runs: int) -> list[tuple[Launch, float]]:
+        """Each launch with the median of its seconds on the device. These are real runs, so variables change."""
+        self.run()
+        samples = [[seconds for step in self._runs for seconds in step.timed_run()] for _ in range(runs)]
+        launches = [launch for step in self.plan.steps if isinstance(step, DeviceStep) for launch in step.launches]
+        return list(zip(launches, map(statistics.median, zip(*samples, strict=True)), strict=True))
+
+    def _prepare_device(self, device: Device | None, shared: SharedBuffers) -> list[_DeviceRun]:
+        assert device is not None, "the plan needs a device"
+        plan, queue = self.plan, shared.queue(device)
+        program = programs.build(device, plan.source) if plan.source else None
+        self._queue = queue.cl
+        self._buffers = shared.acquire(self, plan, queue)
+        self._buffers |= {name: Buffer(queue, nbytes) for name, nbytes in plan.arenas.items()}
+
+        def bind(launch: Launch) -> BoundLaunch:
+            assert program is not None
+            kernel = programs.kernel(program, launch.kernel)
+            for position, name in enumerate(launch.buffers):
+                kernel.set_arg(position, self._buffers[name].cl)
+            return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
+
+        wiring = Wiring(plan, queue, self._buffers)
+        self._slots |= wiring.slots
+        launches = [list(map(bind, step.launches)) for step in plan.steps if isinstance(step, DeviceStep)]
+        try:
+            for launch in plan.setup:
+                enqueue_nd_range_kernel(queue.cl, *bind(launch))
+        finally:
+            queue.cl.finish()  # drivers allocate lazily, so this is also where a lack of memory shows
+        return [_DeviceRun(queue.cl, *parts) for parts in zip(launches, wiring.traffic, strict=True)]
+
+    def _abandon_run(self) -> None:
+        """Leaves no kernel running on memory that may now be freed, and no fault for the next run to find."""
+        if self._queue is not None:
+            with contextlib.suppress(cl.Error):
+                self._queue.finish()
+                if self.plan.fault is not None and (place := self.plan.slots[self.plan.fault].place):
+                    self._buffers[place.buffer].store(np.zeros(1, np.int32), place.offset)
+
+
+class _DeviceRun:
+    """Uploads, launches and downloads, with one wait at the end."""
+
+    def __init__(self, queue: cl.CommandQueue, launches: list[BoundLaunch], traffic: Traffic) -> None:
+        self._queue, self._launches = queue, launches
+        self._uploads, self._copies = traffic.uploads, traffic.copies
+        self._early_downloads, self._last_download = traffic.downloads[:-1], next(reversed(traffic.downloads), None)
+
+    def run(self) -> None:
+        queue = self._queue
+        for upload in self._uploads:
+            if upload.stale:
+                upload.send()
+        for kernel, items, group_size in self._launches:
+            enqueue_nd_range_kernel(queue, kernel, items, group_size)
+        if self._last_download is None:
+            queue.finish()
+            for destination, source in self._copies:
+                destination[...] = source
+        elif self._early_downloads:
+            under_way = [download.fetch(False) for download in self._early_downloads]
+            self._last_download.fetch(True)
+            del under_way
+        else:
+            self._last_download.fetch(True)
+
+    def timed_run(self) -> Iterator[float]:
+        """The launches go to a queue of their own, since time stamps slow a queue down."""
+        _DeviceRun(self._queue, [], Traffic(uploads=self._uploads)).run()
+        stamping = cl.CommandQueue(self._queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        try:
+            events = [enqueue_nd_range_kernel(stamping, *launch) for launch in self._launches]
+        finally:
+            stamping.finish()
+        downloads = [*self._early_downloads, *filter(None, [self._last_download])]
+        _DeviceRun(self._queue, [], Traffic(downloads=downloads, copies=self._copies)).run()
+        return ((event.profile.end - event.profile.start) * 1e-9 for event in events)
+
+
+class _CpuRun:
+    def __init__(self, step: CpuStep, options: CpuOptions, slots: dict[int, HostSlot]) -> None:
+        self.partition = CpuPartition(step, options)
+        self._inputs = [slots[key] for key in step.inputs]
+        self._outputs = [slots[key] for key in step.outputs]
+
+    def run(self) -> None:
+        results = self.partition.run([slot.array for slot in self._inputs])
+        for slot, result in zip(self._outputs, results, strict=True):
+            slot.adopt(result)
+
+    def timed_run(self) -> Iterator[float]:
+        self.run()
+        return iter(())
