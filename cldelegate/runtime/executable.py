@@ -91,9 +91,8 @@ class Executable:
 
         def bind(launch: Launch) -> BoundLaunch:
             assert program is not None
-            kernel = programs.kernel(program, launch.kernel)
-            for position, name in enumerate(launch.buffers):
-                kernel.set_arg(position, self._buffers[name].cl)
+            kernel = cl.Kernel(program, launch.kernel)
+            kernel.set_args(*(self._buffers[name].cl for name in launch.buffers), *map(np.int32, launch.numbers))
             return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
 
         wiring = Wiring(plan, queue, self._buffers)

@@ -4,12 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
-import sys
 import threading
-import types
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyopencl as cl
 from pyopencl._cl import _Program  # pyopencl.Program would add its own cache, options and warnings
@@ -20,9 +16,10 @@ if TYPE_CHECKING:
     from cldelegate.runtime.devices import Device
 
 _PROGRAMS_IN_MEMORY = 16
-_INVOKER_MODULE = "pyopencl.invoker"
 _build_lock = threading.Lock()
-_kernel_lock = threading.Lock()
+
+# pyopencl would keep a database of its own under the home folder, and fail where that is read-only.
+cl._PYOPENCL_NO_CACHE = True
 
 
 class BuildError(RuntimeError):
@@ -36,33 +33,6 @@ class BuildError(RuntimeError):
 def build(device: Device, source: str) -> cl.Program:
     with _build_lock:  # threads that load the same model then compile it once
         return _build(device.context, device.driver, source, _options(device))
-
-
-def kernel(program: cl.Program, name: str) -> cl.Kernel:
-    """A new kernel object, for `set_arg` and `enqueue_nd_range_kernel`.
-
-    For each kernel pyopencl generates Python code and stores it in a database under the home folder. That slows every
-    start and fails where home is read-only, so it is put off until someone calls the kernel as a function.
-    """
-    stand_in = types.ModuleType(_INVOKER_MODULE)
-    vars(stand_in)["generate_enqueue_and_set_args"] = _deferred_invokers
-    with _kernel_lock:
-        real = sys.modules.get(_INVOKER_MODULE)
-        sys.modules[_INVOKER_MODULE] = stand_in
-        try:
-            return cl.Kernel(program, name)
-        finally:
-            del sys.modules[_INVOKER_MODULE]
-            if real is not None:
-                sys.modules[_INVOKER_MODULE] = real
-
-
-def _deferred_invokers(*description: Any) -> tuple[Callable[..., Any], ...]:
-    def invoke(which: int, *arguments: Any, **keywords: Any) -> Any:
-        invokers = importlib.import_module(_INVOKER_MODULE).generate_enqueue_and_set_args(*description)
-        return invokers[which](*arguments, **keywords)
-
-    return functools.partial(invoke, 0), functools.partial(invoke, 1)
 
 
 def _options(device: Device) -> bytes:
