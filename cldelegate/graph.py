@@ -74,6 +74,10 @@ class Tensor:
     def is_numeric(self) -> bool:
         return self.dtype.kind not in "SV"
 
+    @property
+    def type_name(self) -> str:
+        return self.dtype.names[0].lower() if self.dtype.names else "string" if self.dtype == STRING else self.dtype.name
+
 
 @dataclass(eq=False)
 class Node:

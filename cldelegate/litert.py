@@ -38,7 +38,9 @@ def output_shapes(node: Node) -> list[Shape | None]:
     given = {tensor: replace(tensor, data=None) for tensor in node.operands if not decides_shapes(tensor, node)}
     interpreter = _allocate(node, given)
     shapes: list[Shape | None] = []
-    for index in interpreter._interpreter.OutputIndices().tolist():
+    for tensor, index in zip(node.outputs, interpreter._interpreter.OutputIndices().tolist(), strict=True):
+        if tensor.is_numeric and (dtype := np.dtype(interpreter._interpreter.TensorType(index, 0))) != tensor.dtype:
+            raise RuntimeError(f"{node} failed to prepare: it gives {dtype}, but its output is {tensor.dtype}")
         shape = tuple(interpreter._interpreter.TensorSize(index, 0).tolist())
         shapes.append(shape if 0 in shape or _has_memory(interpreter, index) else None)
     return shapes
@@ -55,7 +57,7 @@ def decides_shapes(tensor: Tensor, node: Node) -> bool:
 def describe(error: Exception) -> str:
     """LiteRT's message in one line, without source positions and the node numbers of a model of our own making."""
     text = re.sub(r"Node number \d+ \(\w+\) failed to (prepare|invoke)\.|\S+\.(cc|h):\d+ ", " ", str(error))
-    return " ".join(text.split()) or "LiteRT gives no reason"
+    return " ".join(text.split()) or "the shapes or types do not fit the operator"
 
 
 def _has_memory(interpreter: Interpreter, index: int) -> bool:
@@ -80,5 +82,5 @@ def _allocate(node: Node, given: dict[Tensor, Tensor]) -> Interpreter:
             return interpreter
         except (ValueError, RuntimeError) as error:
             cause = describe(error)
-    shapes = ", ".join(f"{tensor.dtype} {list(tensor.shape)}" for tensor in inputs[:8] if tensor)
+    shapes = ", ".join(f"{tensor.type_name} {list(tensor.shape)}" for tensor in inputs[:8] if tensor)
     raise RuntimeError(f"{node} failed to prepare for inputs {shapes}: {cause}")

@@ -47,8 +47,6 @@ def make_plan(
         reason = (_refusal(node) or device.refusal(node)) if device else refuse_all
         if reason is not None:
             reasons[node] = reason
-    if graph.variables and len(reasons) == len(graph.nodes) and device and not device.program([]).source:
-        return whole_model_plan(model, subgraph, graph, "the device takes none of it", preserve_all, exact=True)
     partitions = alternate(graph.nodes, lambda node: node not in reasons, together)
     return assemble(graph, partitions, reasons, together, device)
 
@@ -71,8 +69,8 @@ def _refusal(node: Node) -> str | None:
         return "control flow runs on the CPU"
     if any(tensor.is_state for tensor in tensors):
         return "its recurrent state stays on the CPU"
-    if (odd := next((tensor.dtype for tensor in tensors if not tensor.is_numeric), None)) is not None:
-        return f"the device has no {odd.names[0].lower() if odd.names else 'string'} tensors"
+    if odd := next((tensor for tensor in tensors if not tensor.is_numeric), None):
+        return f"the device has no {odd.type_name} tensors"
     if any(tensor.dynamic for tensor in tensors):
         return "its shapes depend on values"
     if any(not tensor.size and (tensor.data is None or tensor.dtype != np.int32) for tensor in tensors):

@@ -10,13 +10,14 @@ import numpy as np
 from cldelegate.graph import Graph, Model, Node, Tensor
 from cldelegate.plan import CpuStep, DeviceStep, Place, Plan, Slot
 from cldelegate.planner.device import DevicePlanner, DeviceProgram
-from cldelegate.planner.nodes import callees, like, nested_nodes, reshape
+from cldelegate.planner.nodes import callees, nested_nodes
 from cldelegate.planner.partition import alternate, with_boundaries
 from cldelegate.planner.rewrites import for_litert
 from cldelegate.writer import write_model
 
 _CONTRACTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED", "BATCH_MATMUL"}
 _SAME_IN_EVERY_RESOLVER = {"TFLite_Detection_PostProcess"}
+_NO_PROGRAM = DeviceProgram([], {}, "", (), {}, {}, None, ())
 
 
 class _Slots:
@@ -82,7 +83,7 @@ def assemble(
     _place_variables(graph, parts, on_cpu, host_reads)
 
     on_device = [part for part in parts if part not in on_cpu]
-    program = device.program(on_device) if device and on_device else DeviceProgram([], {})
+    program = device.program(on_device) if device and on_device else _NO_PROGRAM
     launches = dict(zip(on_device, program.launches, strict=True))
     state = {variable.before: Place(f"variable:{variable.name}") for variable in graph.variables}
     slots = _Slots({**program.places, **state})
@@ -110,26 +111,16 @@ def assemble(
 
 def _place_variables(graph: Graph, parts: list[Graph], on_cpu: set[Graph], host_reads: set[Tensor]) -> None:
     """Adds device partitions that hand old values to the host at the start, and store new ones at the end."""
-    old_values = {variable.before for variable in graph.variables}
     if wanted := [variable.before for variable in graph.variables if variable.before in host_reads]:
         parts.insert(0, Graph([], wanted, list(wanted)))
     changed = [variable for variable in graph.variables if variable.after is not variable.before]
     if not changed:
         return
-    for node in graph.nodes:
-        if node.op == "RESHAPE" and node.input(0) in old_values:
-            old_values.add(node.output)
-    # A reshape may share its variable's buffer, so it must reach the host before that buffer is overwritten.
-    if not parts or parts[-1] in on_cpu or old_values & host_reads & set(parts[-1].outputs):
+    if not parts or parts[-1] in on_cpu:
         parts.append(Graph([], [], []))
     last = parts[-1]
-    for variable in changed:
-        if variable.after.data is not None:
-            constant, variable.after = variable.after, like(variable.after, variable.after.shape)
-            last.nodes.append(reshape(constant, variable.after, ("ASSIGN_VARIABLE",)))
-            last.outputs.append(variable.after)
-        elif variable.after not in (*last.inputs, *last.outputs):
-            last.inputs.append(variable.after)
+    crossing = {*last.inputs, *last.outputs}
+    last.inputs += dict.fromkeys(v.after for v in changed if v.after not in crossing and v.after.data is None)
     last.variables = changed
 
 

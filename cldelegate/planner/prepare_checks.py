@@ -1,13 +1,70 @@
-"""What LiteRT does not check when it prepares an operator."""
+"""Shapes and constants that LiteRT does not check when it prepares an operator, or crashes on."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
+import numpy as np
+
 from cldelegate.graph import Node, Shape
+
+Check = Callable[[Node], str | None]
+_CHECKS: dict[str, list[Check]] = {}
 
 
 def check_operands(node: Node) -> None:
-    """Runs before LiteRT sees the node."""
+    for check in _CHECKS.get(node.op, ()):
+        if fault := check(node):
+            shapes = ", ".join(str(list(tensor.shape)) for tensor in node.operands[:8])
+            raise RuntimeError(f"{node} failed to prepare for shapes {shapes}: {fault}")
 
 
 def check_results(node: Node, shapes: list[Shape | None]) -> None:
     """Runs once LiteRT has accepted the node."""
+
+
+def _checks(*operators: str) -> Callable[[Check], Check]:
+    def register(check: Check) -> Check:
+        for operator in operators:
+            _CHECKS.setdefault(operator, []).append(check)
+        return check
+
+    return register
+
+
+def _values(node: Node, position: int) -> np.ndarray:
+    """A constant input as int64; empty if it is not constant."""
+    data = node.input(position).data
+    return np.zeros(0, np.int64) if data is None else data.astype(np.int64)
+
+
+@_checks("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "CONV_3D", "CONV_3D_TRANSPOSE")
+def _weights(node: Node) -> str | None:
+    data, weights = node.input(2 if "TRANSPOSE" in node.op else 0), node.input(1)
+    if not weights.size or not weights.shape or not data.shape or not data.shape[-1]:
+        return "its weights and channels cannot be empty"
+    if node.op == "FULLY_CONNECTED":
+        return "its input is no whole number of rows" if data.size % weights.shape[-1] else None
+    return "it has no multiple of its input's channels" if "DEPTH" in node.op and weights.shape[-1] % data.shape[-1] else None
+
+
+@_checks("MIRROR_PAD")
+def _mirror(node: Node) -> str | None:
+    paddings, shape = _values(node, 1), node.input(0).shape
+    if node.input(1).shape != (len(shape), 2) or node.options["mode"] not in (0, 1):
+        return "it needs a known mode and two paddings for each axis"
+    room = np.maximum(np.array(shape)[:, None] - 1 + node.options["mode"], 0)
+    return "a padding is negative, or larger than the input" if paddings.size and np.any((paddings < 0) | (paddings > room)) else None
+
+
+@_checks("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")
+def _blocks(node: Node) -> str | None:
+    block, borders = _values(node, 1), _values(node, 2)
+    fits = np.all((block > 0) & (block < 2**15)) and np.all((borders >= 0) & (borders < 2**24))
+    return None if fits else "its block must be positive, and its paddings or crops not negative"
+
+
+@_checks("CUMSUM", "REVERSE_V2", "MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "REDUCE_ANY", "REDUCE_ALL")
+def _axes(node: Node) -> str | None:
+    axes, rank = _values(node, 1), len(node.input(0).shape)
+    return f"an axis of {axes.tolist()} is out of range" if rank and np.any((axes < -rank) | (axes >= rank)) else None

@@ -6,13 +6,15 @@ import math
 
 from cldelegate.graph import Graph, Node, Tensor
 from cldelegate.reader import limits
+from cldelegate.reader.operands import operands_fault
+from cldelegate.reader.scales import scales_fault
 
 _WINDOW_OPTIONS = ("stride_", "dilation_", "filter_", "block_size")
 
 
 def check_graph(graph: Graph) -> None:
     for node in graph.nodes:
-        if fault := _options_fault(node):
+        if fault := operands_fault(node) or _options_fault(node) or scales_fault(node):
             raise ValueError(f"{node}: {fault}")
     _check_data_flow(graph)
 
@@ -28,6 +30,10 @@ def _options_fault(node: Node) -> str | None:
         return f"padding {padding} is unknown"
     if not 0 <= (activation := node.options.get("fused_activation_function", 0)) <= 5:
         return f"activation {activation} is unknown"
+    counted = {"num_splits": node.outputs, "num": node.outputs, "values_count": node.inputs}
+    for option in counted.keys() & node.options.keys():
+        if node.options[option] != len(counted[option]):
+            return f"{option} is {node.options[option]}, but it has {len(counted[option])} such tensors"
     return None
 
 
