@@ -81,12 +81,13 @@ class Comparer:
         return max(filter(np.isfinite, errors), default=0.0)
 
     def _limit(self, dtype: np.dtype, spread: float) -> float:
-        coarse = self._model.options.get("precision") == "fp16" or (
-            self.contract == "hybrid" and self._model.runner.plan_summary()["fallback_ops"]
-        )
-        if self.contract in ("float", "hybrid"):
-            return max(COARSE_LIMIT, min(4000 * spread, 0.5)) if coarse else max(FLOAT_LIMIT, 4 * spread)
-        return max(spread / 4, (COARSE_LIMIT if coarse else FLOAT_LIMIT) if dtype.kind in "fc" else 0.0)
+        half = self._model.options.get("precision") == "fp16"
+        floor = COARSE_LIMIT if half else FLOAT_LIMIT
+        if self.contract in ("quantized", "mixed"):
+            return max(spread / 4, floor if dtype.kind in "fc" else 0.0)
+        if self.contract == "hybrid" and self._model.runner.plan_summary()["fallback_ops"]:
+            floor = COARSE_LIMIT
+        return max(floor, min(4000 * spread, 0.5) if half else 4 * spread)
 
     def _differences(self, got: Arrays, wanted: Arrays, spread: float) -> list[Difference]:
         differences = []

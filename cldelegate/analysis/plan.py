@@ -6,10 +6,10 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from cldelegate.analysis.report import CpuOperator, Partition, PlanReport
+from cldelegate.analysis.report import CpuOperator, Partition, PlanReport, Work
 from cldelegate.graph import Shape
 from cldelegate.media.text import printable
-from cldelegate.plan import CpuStep, Plan, Workload
+from cldelegate.plan import CpuStep, Plan
 
 
 def describe_plan(plan: Plan, tensor_name: Callable[[int], str] = "tensor {}".format) -> PlanReport:
@@ -22,7 +22,7 @@ def describe_plan(plan: Plan, tensor_name: Callable[[int], str] = "tensor {}".fo
             operators = [CpuOperator(*operator) for operator in step.operators]
             partitions.append(Partition("cpu", names(step.inputs), names(step.outputs), operators=operators))
         else:
-            launches = [list(launch.workloads) for launch in step.launches]
+            launches = [list(map(Work.of, launch.workloads)) for launch in step.launches]
             partitions.append(Partition("device", names(step.uploads), names(step.downloads), launches))
     return PlanReport(
         partitions,
@@ -32,11 +32,11 @@ def describe_plan(plan: Plan, tensor_name: Callable[[int], str] = "tensor {}".fo
     )
 
 
-def operators_text(workload: Workload) -> str:
+def operators_text(workload: Work) -> str:
     return " + ".join(workload.operators) or workload.kind
 
 
-def shapes_text(workload: Workload) -> str:
+def shapes_text(workload: Work) -> str:
     inputs, outputs = (" ".join(map(shape_text, side)) for side in (workload.input_shapes, workload.output_shapes))
     return f"{inputs} -> {outputs}"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cldelegate.analysis.plan import operators_text, shapes_text
-from cldelegate.analysis.report import Timing
+from cldelegate.analysis.report import Timing, Work
 from cldelegate.plan import Workload
 
 
@@ -16,7 +16,7 @@ def describe_profile(profile: Iterable[tuple[Workload, float]]) -> list[Timing]:
     timings = []
     for position, (workload, seconds) in enumerate(profile):
         rates = [amount / seconds / 1e9 if seconds else 0.0 for amount in (workload.operations, workload.bytes_moved)]
-        timings.append(Timing(position, workload, seconds * 1e6, *rates))
+        timings.append(Timing(position, Work.of(workload), seconds * 1e6, *rates))
     return sorted(timings, key=lambda timing: -timing.microseconds)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
 from cldelegate import __version__
@@ -97,11 +97,27 @@ class CpuOperator:
 
 
 @dataclass(frozen=True)
+class Work:
+    """What reports keep of a workload, so that the plan's own fields are free to change."""
+
+    kind: str
+    operators: tuple[str, ...]
+    input_shapes: tuple[Shape, ...]
+    output_shapes: tuple[Shape, ...]
+    operations: int
+    bytes_moved: int
+
+    @classmethod
+    def of(cls, workload: Workload) -> Work:
+        return cls(*(getattr(workload, kept.name) for kept in fields(cls)))
+
+
+@dataclass(frozen=True)
 class Partition:
     place: str  # "device" or "cpu"
     inputs: list[str]
     outputs: list[str]
-    launches: list[list[Workload]] = field(default_factory=list)
+    launches: list[list[Work]] = field(default_factory=list)
     operators: list[CpuOperator] = field(default_factory=list)
 
 
@@ -118,7 +134,7 @@ class Timing:
     """A workload's time on the device, when launched alone."""
 
     position: int  # in the order of execution
-    workload: Workload
+    workload: Work
     microseconds: float
     gigaoperations_per_second: float
     gigabytes_per_second: float
