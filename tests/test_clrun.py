@@ -24,6 +24,7 @@ from cldelegate.session.subgraph import Subgraph
 
 ROOT = Path(__file__).parents[1]
 DIGITS, DIGIT = "models/digits_i8.tflite", "models/samples/digit.png"
+FLOAT_DIGITS = "models/digits_f32.tflite"
 SCHEMA = json.loads((resources.files("cldelegate.schema") / "report.schema.json").read_text())
 MARKUP = '[bold]a"b\\N&lt;[/x]\x1b[2J'
 
@@ -128,11 +129,11 @@ def test_detections_are_named_and_drawn():
     detector()
     Image.new("RGB", (200, 100)).save("photo.png")
     Path("labels.txt").write_text("???\ncat\ndog\n")
-    dog, cat = findings("m.tflite -i photo.png --labels labels.txt --output boxes.png --compare")
+    dog, cat = findings("m.tflite -i photo.png --labels labels.txt --threshold 0.3 --output boxes.png --compare")
     assert (dog["label"], dog["box"], cat["label"]) == ("dog", [0.375, 0.25, 0.625, 0.75], "cat")
     drawn = np.asarray(Image.open("boxes.png")).any(axis=2)
     assert drawn[70, 75] and not drawn[70, 100]
-    assert len(findings("m.tflite -i photo.png --threshold 0.5")) == 1
+    assert [len(findings(f"m.tflite {options}")) for options in ("", "--top 3")] == [1, 2]
 
 
 def test_a_mask_of_class_numbers_checks_its_labels():
@@ -204,7 +205,7 @@ def test_an_input_is_never_overwritten():
 def test_names_stay_text():
     detector(name=MARKUP)
     Path("labels.txt").write_text(f"{MARKUP}\n{MARKUP}")
-    text = clrun("m.tflite -l labels.txt --graph plan.dot").stdout
+    text = clrun("m.tflite -l labels.txt --top 2 --graph plan.dot").stdout
     assert text.count(MARKUP.replace("\x1b", "\\x1b")) == 3
     assert r'label="[bold]a\"b\\N&amp;lt;[/x]\\x1b[2J' in Path("plan.dot").read_text()
 
@@ -285,10 +286,11 @@ def test_devices_are_listed_or_advised(device, monkeypatch):
     assert "cldelegate[cpu]" in clrun("--list-devices").stdout
 
 
-def test_a_run_imports_only_what_it_needs():
-    command = [sys.executable, "-X", "importtime", "-m", "cldelegate", DIGITS, "--json", "--device", "litert"]
+def test_a_run_imports_only_what_it_needs_and_hides_the_log_of_litert():
+    command = [sys.executable, "-X", "importtime", "-m", "cldelegate", FLOAT_DIGITS, "--json", "--device", "litert"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert not re.findall(r"\| +(PIL|soundfile|rich)\b", imports)
+    assert "XNNPACK" not in imports
     assert clrun("--version").stdout == f"clrun {cldelegate.__version__}\n"
 
 

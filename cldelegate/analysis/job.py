@@ -19,7 +19,7 @@ from cldelegate.analysis.profile import describe_profile, trace
 from cldelegate.analysis.report import Report, Result, Value
 from cldelegate.graph import Shape
 from cldelegate.media import folders, outputs
-from cldelegate.media.answers import DEFAULT_THRESHOLD, Reading
+from cldelegate.media.answers import Reading
 from cldelegate.media.inputs import Input, Source, naming, read_inputs, seeded_inputs
 from cldelegate.media.labels import Labels
 from cldelegate.media.ports import Port
@@ -46,7 +46,7 @@ class Job:
     signature: str | None = None
     labels: Path | None = None
     top: int | None = None
-    threshold: float = DEFAULT_THRESHOLD
+    threshold: float | None = None
     outputs: Sequence[Path] = ()
     plan: bool = False
     graph: Path | None = None

@@ -35,7 +35,10 @@ def render(report: Report, results: bool = True) -> Group:
 def show(renderable: RenderableType) -> None:
     """A pipe gets unbroken lines, for the sake of grep."""
     console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(renderable)
+    if console.is_terminal:
+        return console.print(renderable)
+    for line in Console(width=1000).render_lines(renderable, pad=False):
+        print("".join(segment.text for segment in line).rstrip())
 
 
 def device_table(devices: Sequence[DeviceReport]) -> RenderableType:
@@ -95,7 +98,10 @@ def _overview(report: Report) -> RenderableType:
     if baseline := report.baseline:
         threads = _count(baseline.threads, "thread")
         rows.append(
-            ("LiteRT", f"median {baseline.latency.median_ms:.3f} ms on {threads}: {baseline.speedup:.2f}x our time")
+            (
+                "LiteRT",
+                f"median {baseline.latency.median_ms:.3f} ms on {threads}: our speed-up is {baseline.speedup:.2f}x",
+            )
         )
     if len(report.results) > 1:
         failed = sum(result.error is not None for result in report.results)

@@ -1,7 +1,6 @@
 """The `clrun` command: options in, `cldelegate.analysis` at work, text out."""
 
 import enum
-import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +9,7 @@ import typer
 
 from cldelegate import __version__
 from cldelegate.cli.progress import ProgressBar
+from cldelegate.cli.streams import tidy_streams
 
 if TYPE_CHECKING:
     from cldelegate.analysis import Job
@@ -50,7 +50,9 @@ def clrun(
     signature: Annotated[str | None, _option(INPUTS, "--signature KEY", "Run this signature.")] = None,
     labels: Annotated[Path | None, _option(ANSWERS, "--labels -l FILE", "Class names, plain or numbered.")] = None,
     top: Annotated[int | None, _option(ANSWERS, "--top N", "Show the N best classes or detections.", min=1)] = None,
-    threshold: Annotated[float, _option(ANSWERS, "--threshold SCORE", "Hide detections below it (0.3).")] = 0.3,
+    threshold: Annotated[
+        float | None, _option(ANSWERS, "--threshold SCORE", "Hide detections below it: 0.5 unless --top is given.")
+    ] = None,
     outputs: Annotated[
         list[Path] | None, _option(ANSWERS, "--output -o FILE", "Write the outputs as .npz or .npy, or as an image.")
     ] = None,
@@ -155,6 +157,5 @@ def _complain(message: str) -> None:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the terminal's encoding
-    app(prog_name="clrun")
+    with tidy_streams():
+        app(prog_name="clrun")

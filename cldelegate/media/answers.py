@@ -11,7 +11,7 @@ from cldelegate.media.labels import Labels
 from cldelegate.media.ports import Port, image_layout
 
 DEFAULT_TOP = 5
-DEFAULT_THRESHOLD = 0.3
+DEFAULT_THRESHOLD = 0.5
 SMALLEST_PICTURE = 4  # rows and columns; smaller grids are keypoints and the like
 
 
@@ -43,7 +43,7 @@ class Reading:
     packed_labels: Mapping[str, Labels] = field(default_factory=dict)  # from the metadata, by output
     class_count: Callable[[Port], int | None] = lambda port: None  # of an output that holds class numbers
     top: int | None = None
-    threshold: float = DEFAULT_THRESHOLD
+    threshold: float | None = None
 
     def answers(self, outputs: Mapping[str, np.ndarray]) -> list[Answer]:
         if detections := self._detections(outputs):
@@ -136,10 +136,11 @@ class Reading:
             classes, scores, class_port = scores, classes, ports[2]
         name = self._namer(class_port)
         boxes = boxes[:, ports[3].metadata.box_order or (1, 0, 3, 2)]
+        threshold = (-np.inf if self.top else DEFAULT_THRESHOLD) if self.threshold is None else self.threshold
         findings = [
             Finding(int(classes[i]), name(int(classes[i])), float(scores[i]), tuple(boxes[i].tolist()))
             for i in np.argsort(-scores, kind="stable")[: self.top]
-            if scores[i] >= self.threshold
+            if scores[i] >= threshold
         ]
         return Answer("detections", ports[3].name, findings)
 
