@@ -29,7 +29,7 @@ _environment = jinja2.Environment(
     auto_reload=False,
     finalize=_as_code,
 )
-_environment.globals.update(variable=index.variable, minimum=index.minimum, inside=index.inside, lane=index.lane)
+_environment.globals.update(variable=index.variable, minimum=index.minimum, ravel=index.ravel, lane=index.lane)
 
 
 def template(name: str) -> jinja2.Template:

@@ -71,7 +71,9 @@ class Lowering:
 
     def scatter(self, source: Tensor, output: Tensor, destination: Mapping) -> Tensor:
         """output[destination(coordinates)] = source[coordinates], in the store of whatever computes `source`."""
-        return self.add(Scatter((source,), output, lambda i: ravel(destination(unravel(i, source.shape)), output.shape)))
+        return self.add(
+            Scatter((source,), output, lambda i: ravel(destination(unravel(i, source.shape)), output.shape))
+        )
 
     def padded_into(self, source: Tensor, output: Tensor, before: Sequence[int], fill: float | Tensor) -> Tensor:
         def value(scope: Scope, index: Index) -> Value:
@@ -109,7 +111,9 @@ class Lowering:
 
         first_stage = Reduction(inputs, partial, length, term_of_part, fold, columns)
         self.add(first_stage)
-        return self.reduce([partial], output, partial.shape[0], lambda s, i, k: s.load_at(partial, [k, i]), fold, columns)
+        return self.reduce(
+            [partial], output, partial.shape[0], lambda s, i, k: s.load_at(partial, [k, i]), fold, columns
+        )
 
     # These rearrange weights: with NumPy where they are constant, and on the device where they arrive at run time.
 

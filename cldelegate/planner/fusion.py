@@ -1,8 +1,8 @@
 """Groups operations into stages: one kernel each, with formulas in its loads and in its store.
 
-    conv -> requantize -> add -> relu -> (part of a) concatenation        one stage, one store
-                           ^
-              max pool -> pad                                             computed in the add's load
+conv -> requantize -> add -> relu -> (part of a) concatenation        one stage, one store
+                       ^
+          max pool -> pad                                             computed in the add's load
 """
 
 from __future__ import annotations

@@ -64,7 +64,9 @@ class Program:
         name = self._functions.setdefault(text, f"{task.stages[-1].kernel.kind}_{len(self._functions)}")
         return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload)
 
-    def launch(self, waves: Sequence[Sequence[Call]], places: Mapping[Tensor, Place], counters: Tensor | None) -> Launch:
+    def launch(
+        self, waves: Sequence[Sequence[Call]], places: Mapping[Tensor, Place], counters: Tensor | None
+    ) -> Launch:
         """More than one wave makes a persistent kernel, which needs `counters`."""
         calls = [call for wave in waves for call in wave]
         buffers: dict[str, str] = {}

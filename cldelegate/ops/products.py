@@ -1,0 +1,175 @@
+"""What convolutions and matrix products share: number formats, weight packing, bias and the final rescaling."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+
+import numpy as np
+
+from cldelegate.codegen.body import Value
+from cldelegate.codegen.operations import Narrowing
+from cldelegate.codegen.scope import Scope, register_type
+from cldelegate.graph import Tensor
+from cldelegate.ops.lowering import Lowering, temporary
+from cldelegate.ops.quantization import activation_bounds, clamped, fixed_point, grid
+from cldelegate.ops.registry import require
+from cldelegate.workloads.addressing import Addressing, Window
+from cldelegate.workloads.contraction import Contraction, Operands
+from cldelegate.workloads.depthwise import Depthwise
+from cldelegate.workloads.engines import Engine, choose_engine
+from cldelegate.workloads.sweep import ceil_div
+
+FORMATS = {("float32", "float32"), ("int8", "int8"), ("uint8", "uint8"), ("int16", "int8"), ("int16", "int16")}
+LARGEST_SPLIT_WEIGHT = 256.0  # times the largest low part of an input, it is still finite
+HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight of a layer
+
+
+class Rounding(Enum):
+    TWICE = auto()
+    WIDE = auto()
+    AS_DOUBLE = auto()
+
+
+class Layer:
+    """The sums of input * weight, plus a bias, rescaled and clamped into the output."""
+
+    def __init__(self, lowering: Lowering, input: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor) -> None:
+        self._lowering, self._input, self._weights, self._bias, self._output = lowering, input, weights, bias, output
+        require(
+            (input.dtype.name, weights.dtype.name) in FORMATS
+            and (output.dtype.kind == "f") == (input.dtype.kind == "f"),
+            f"there is no kernel from {input.dtype} inputs and {weights.dtype} weights to {output.dtype}",
+        )
+        self.is_float = input.dtype == np.float32
+        self._sums = temporary(
+            output.shape, "float32" if self.is_float else "int64" if input.dtype == "int16" else "int32"
+        )
+        require(bias is None or np.can_cast(bias.dtype, self._sums.dtype), "the bias has the wrong type")
+        self._input_zero = self._weight_zero = 0
+        self._largest_weight = np.inf
+        if not self.is_float:
+            self._input_zero, self._weight_zero = grid(input).zero_point, grid(weights).zero_point
+            require(np.all(grid(weights).zero_points == self._weight_zero), "the weights' zero points differ")
+            require(input.dtype != np.int16 or not (self._input_zero or self._weight_zero), "int16 has a zero point")
+        elif weights.data is not None:
+            self._largest_weight = max(weights.data.max(), -weights.data.min())
+            require(np.isfinite(self._largest_weight), "some weights are not finite")
+
+    def contract(self, matrices: Callable[[Tensor], Tensor], addressing: Addressing) -> None:
+        """`matrices` rearranges the weights to [batches, columns, taps, depth], and pads them with 0."""
+        lowering, input, zero, factor = self._lowering, self._input, self._input_zero, 0
+        if self.is_float:
+            weights = matrices(self._weights)
+            if self._wants_half and HALF_RANGE[0] <= self._largest_weight <= HALF_RANGE[1]:
+                weights = Tensor.constant(weights.data, np.float16)
+        elif input.dtype == np.int16 or not self._is_constant:
+            input, zero = lowering.shifted(input, -zero, np.int16), 0
+            weights = matrices(lowering.shifted(self._weights, -self._weight_zero, np.int16))
+        else:
+            # 8-bit instructions take signed weights and no zero points, so the sums are corrected afterwards.
+            middle = 128 * (input.dtype == np.uint8)
+            weights, factor = matrices(lowering.shifted(self._weights, -middle, np.int8)), middle - self._weight_zero
+        _, columns, taps, depth = weights.shape
+        elements = weights.dtype if self.is_float else input.dtype
+        splittable = elements != np.float32 or self._largest_weight <= LARGEST_SPLIT_WEIGHT
+        engine = choose_engine(elements, register_type(self._sums), depth, taps, columns, lowering.target, splittable)
+        padded_depth = ceil_div(depth, engine.piece) * engine.piece
+        if padded_depth > depth:
+            input = lowering.reshaped(input, (input.size // depth, depth))
+            input = lowering.extended(input, (input.shape[0], padded_depth), zero)
+        if elements == np.float16:
+            input = self._narrowed(input)
+        correction = None
+        if zero:
+            assert weights.data is not None
+            correction = -zero * (weights.data.sum((2, 3), np.int64) + factor * taps * padded_depth)
+        packed = self._packed(lowering.extended(weights, (*weights.shape[:3], padded_depth)), engine)
+        operands = Operands(input, padded_depth, packed, self._offsets(columns, correction), zero, factor)
+        lowering.add(Contraction(operands, self._sums, addressing, engine))
+
+    def convolve_depthwise(self, window: Window) -> None:
+        lowering, input, zero = self._lowering, self._input, self._input_zero
+        weights, correction = lowering.reshaped(self._weights, self._weights.shape[1:]), None
+        if self.is_float:
+            input = self._narrowed(input) if self._wants_half else input
+        else:
+            weights = lowering.shifted(weights, -self._weight_zero, np.int32)
+            if weights.data is None or not self._is_constant:
+                input, zero = lowering.shifted(input, -zero, np.int16), 0
+            else:
+                correction = -zero * weights.data.sum((0, 1), np.int64)[None]
+        lowering.add(Depthwise(input, weights, self._offsets(window.columns, correction), self._sums, window, zero))
+
+    def finish(self, activation: int, rounding: Rounding, product_type: type[np.floating] = np.float64) -> None:
+        """The product of the input's and the weights' scales is rounded to `product_type` before it is used."""
+        lowering, output = self._lowering, self._output
+        bounds = activation_bounds(activation, output)
+        if self.is_float:
+            lowering.pointwise([self._sums], output, lambda scope, total: clamped(scope, total, bounds))
+            return
+        product = product_type(grid(self._input).scale) * grid(self._weights).scales.astype(product_type)
+        real = product.astype(np.float64) / grid(output).scale
+        require(real.size in (1, output.shape[-1]), "the weights' scales are not for the output's channels")
+        multiplier, exponent = fixed_point(real)
+        if rounding is Rounding.AS_DOUBLE:
+            fraction, exponent = np.frexp(real)
+            require(np.all(exponent < 31), "the output's scale is too small")
+            expression, multiplier = "rescale_as_double({0}, {1}, {2})", (fraction * 2**53).astype(np.int64)
+            exponent = np.minimum(53 - exponent, 127)
+        elif rounding is Rounding.WIDE:
+            require(np.all(exponent < 8), "the output's scale is too small")
+            expression = "rescale_wide$(convert_long$({0}), {1}, {2})"
+        elif np.all(exponent <= 0):
+            expression, exponent = "rescale_down$(convert_int$({0}), {1}, {2})", -exponent
+        else:
+            require(np.all(exponent < 31), "the output's scale is too small")
+            expression = "rescale$(convert_int$({0}), {1}, {2})"
+
+        def requantized(scope: Scope, *operands: Value) -> Value:
+            compute = scope.compute_by_lane if rounding is Rounding.AS_DOUBLE else scope.compute
+            zero = scope.number(grid(output).zero_point, "int", output)
+            return clamped(
+                scope, scope.compute("int", "{0} + {1}", compute("int", expression, *operands), zero), bounds
+            )
+
+        constants = [Tensor.constant(multiplier), Tensor.constant(exponent, np.int32)]
+        lowering.pointwise([self._sums, *constants], output, requantized, 40 if rounding is Rounding.AS_DOUBLE else 11)
+
+    @property
+    def _is_constant(self) -> bool:
+        return self._weights.data is not None and (self._bias is None or self._bias.data is not None)
+
+    @property
+    def _wants_half(self) -> bool:
+        return self._lowering.half and not self._lowering.target.is_cpu
+
+    def _narrowed(self, source: Tensor) -> Tensor:
+        half = temporary(source.shape, np.float16)
+        return self._lowering.add(Narrowing((source,), half, lambda scope, index: scope.load(source, index), (source,)))
+
+    def _offsets(self, columns: int, correction: np.ndarray | None) -> Tensor | None:
+        """What is added to each column's sums, as [batches or 1, columns]."""
+        bias, dtype = self._bias, self._sums.dtype
+        if bias is None:
+            return None if correction is None else Tensor.constant(correction.astype(dtype))
+        if bias.data is not None:
+            offsets = bias.data.reshape(-1, columns)
+            return Tensor.constant((offsets if correction is None else offsets + correction).astype(dtype))
+        bias = self._lowering.reshaped(bias, (bias.size // columns, columns))
+        if bias.dtype == dtype:
+            return bias
+        return self._lowering.pointwise([bias], temporary(bias.shape, dtype), lambda scope, x: scope.convert(x, "long"))
+
+    def _packed(self, weights: Tensor, engine: Engine) -> Tensor:
+        lowering = self._lowering
+        batches, columns, taps, depth = weights.shape
+        step = engine.piece * engine.pieces_per_step
+        steps = ceil_div(taps * depth, step)
+        weights = lowering.reshaped(weights, (batches, columns, taps * depth))
+        weights = lowering.taken(
+            lowering.extended(weights, (batches, columns, steps * step)), 1, engine.packed_columns(columns)
+        )
+        shape, order = engine.packing(steps)
+        weights = lowering.reshaped(weights, (batches * engine.blocks(columns), *shape))
+        return lowering.transposed(weights, [0, *(axis + 1 for axis in order)])

@@ -1,0 +1,162 @@
+"""The one matrix product behind convolutions, transposed convolutions, dense layers and batched products."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.index import Index, every, inside, minimum, unravel
+from cldelegate.codegen.operations import Formula, Kernel, Tiling
+from cldelegate.codegen.scope import Scope
+from cldelegate.codegen.target import Target
+from cldelegate.graph import Tensor
+from cldelegate.workloads.addressing import Addressing, Product, address_table
+from cldelegate.workloads.contraction_tiles import Problem, TileChoice, contraction_tilings
+from cldelegate.workloads.engines import Engine
+from cldelegate.workloads.sweep import ceil_div, vector_columns
+
+
+@dataclass(frozen=True)
+class Operands:
+    input: Tensor  # vectors of `depth` elements
+    depth: int
+    weights: Tensor  # packed for the engine
+    bias: Tensor | None  # [1 or the batches of weights, columns]
+    padding_value: int = 0
+    input_sum_factor: int = 0  # of the sum of a row's inputs, which is added to each of its results
+
+
+class Contraction(Kernel):
+    kind = "contraction"
+
+    def __init__(self, operands: Operands, output: Tensor, addressing: Addressing, engine: Engine) -> None:
+        super().__init__(tuple(x for x in (operands.input, operands.weights, operands.bias) if x is not None), output)
+        self.operands, self.addressing, self.engine = operands, addressing, engine
+        self.rows = addressing.rows if addressing.batches == 1 else 0
+        self.operations = 2 * output.size * addressing.taps * operands.depth
+        if isinstance(addressing, Product) and addressing.batches == 1:
+            self.row_input = operands.input
+        self.padding_vector = Tensor.constant(np.full(operands.depth, operands.padding_value), engine.elements)
+        self.problem = Problem(
+            engine,
+            addressing.batches,
+            addressing.rows,
+            addressing.columns,
+            addressing.taps,
+            operands.depth // engine.piece,
+            not isinstance(addressing, Product),
+            operands.input_sum_factor != 0,
+        )
+
+    @property
+    def signature(self) -> str:
+        p, engine = self.problem, self.engine
+        kind = "matrix" if engine.is_matrix else "vector"
+        shape = f"{p.batches}x{p.rows}x{p.columns} over {p.taps}x{self.operands.depth}"
+        return f"{kind} {engine.elements} {engine.sum_type} {shape}{' window' * p.is_windowed}{' sums' * p.sums_inputs}"
+
+    def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
+        return contraction_tilings(self.problem, target, finish_cost, tile_rows)
+
+    def setup(self, tiling: Tiling) -> Formula | None:
+        return address_table(self.addressing) if tiling.choice.indirect else None
+
+    def emit(self, scope: Scope, tiling: Tiling, row_tile: Index, column_tile: Index) -> None:
+        tile = Tile(self, scope, tiling.choice, row_tile, column_tile)
+        name = "contraction_matrix.cl" if self.engine.is_matrix else "contraction_vector.cl"
+        scope.render(name, tile=tile, engine=self.engine, problem=self.problem, choice=tiling.choice)
+
+
+class Tile:
+    """One work-item's share of a tile, in the terms that the templates use."""
+
+    def __init__(self, kernel: Contraction, scope: Scope, choice: TileChoice, row_tile: Index, column_tile: Index):
+        self._kernel, self._scope, self._choice = kernel, scope, choice
+        problem, engine = kernel.problem, kernel.engine
+        layout = (choice.splits, choice.row_teams, choice.column_teams, choice.row_lanes, engine.block)
+        self.split, self._row_team, self._column_team, self._row_lane, self.column_lane = unravel(scope.item, layout)
+        self._batch, self._row_tile = divmod(row_tile, ceil_div(problem.rows, choice.tile_rows))
+        self._column_tile = column_tile
+        self.rows: list[Index] = []
+        self.blocks: list[Index] = []
+        self.sums: list[Value] = []
+
+    def start(self, row_pass: Index, column_pass: Index) -> str:
+        """Rows and blocks past the end repeat the last one."""
+        choice, problem, engine = self._choice, self._kernel.problem, self._kernel.engine
+        first_row = (row_pass * choice.row_teams + self._row_team) * choice.rows * choice.row_lanes + self._row_lane
+        first_row += self._row_tile * choice.tile_rows
+        self.rows = [minimum(first_row + i * choice.row_lanes, problem.rows - 1) for i in range(choice.rows)]
+        team = (self._column_tile * choice.column_passes + column_pass) * choice.column_teams + self._column_team
+        last_block = engine.blocks(problem.columns) - 1
+        self.blocks = [minimum(team * choice.blocks + j, last_block) for j in range(choice.blocks)]
+        for index in (*self.rows, *self.blocks):
+            self._scope.text(index)
+        return ""
+
+    def accumulator(self, name: str, width: int) -> str:
+        self.sums.append(total := Value(name, self._kernel.engine.sum_type, width))
+        return f"{total.vector_type} {name} = 0;"
+
+    def _source(self, row: Index, tap: Index) -> tuple[Index, Index]:
+        addressing, operands = self._kernel.addressing, self._kernel.operands
+        if not self._choice.indirect:
+            return addressing.source(self._batch, row, tap)
+        entry = self._scope.load_at(address_table(addressing).output, [self._batch, tap, row])
+        exists = self._scope.index_of(self._scope.compute("int", "{0} >= 0", entry), 2)
+        return self._scope.index_of(entry, operands.input.size // operands.depth), exists
+
+    def input_pointer(self, row: Index, tap: Index) -> tuple[str, str]:
+        """The address space and address of a whole input vector. Padding is a constant vector."""
+        operands = self._kernel.operands
+        vector, exists = self._source(row, tap)
+        address = self._scope.address(operands.input, vector * operands.depth)
+        if exists == 1:
+            return address.space, address.pointer
+        padding = self._scope.address(self._kernel.padding_vector, Index(0))
+        return address.space, f"{self._scope.text(exists)} ? {address.pointer} : {padding.pointer}"
+
+    def input_piece(self, row: Index, piece: Index, may_overrun: bool) -> str:
+        """Pieces are numbered through all taps. Those past the end are 0 if they are going to be multiplied."""
+        scope, operands, engine, problem = self._scope, self._kernel.operands, self._kernel.engine, self._kernel.problem
+        needed = inside(piece, problem.pieces) if may_overrun else Index(1)
+        tap, piece = divmod(minimum(piece, problem.pieces - 1), problem.pieces_per_tap)
+        vector, exists = self._source(row, tap)
+        words = scope.address(operands.input, vector * operands.depth + piece * engine.piece).read(
+            "uint", engine.words, 4
+        )
+        if every(needed, exists) == 1:
+            return words
+        fill = literal(0, "uint")
+        if exists != 1 and engine.sum_type != "float":
+            padding = scope.number(operands.padding_value % 256 * 0x01010101, "uint", "padding")
+            fill = scope.select(scope.value_of(needed), padding, fill)
+        return f"{scope.text(every(needed, exists))} ? {words} : {fill.widened(engine.words)}"
+
+    def weight_words(self, block: Index, step: Index, offset: Index, count: int) -> str:
+        kernel, engine = self._kernel, self._kernel.engine
+        block += kernel.addressing.weights(self._batch) * engine.blocks(kernel.problem.columns)
+        position = (block * kernel.problem.steps + step) * engine.step_words + offset
+        return self._scope.address(kernel.operands.weights, position * engine.per_word).read("uint", count, 4)
+
+    def finish(self, totals: str, input_sums: str) -> str:
+        """Takes the names of the sums, with {i} for the row and {j} for the block."""
+        scope, kernel, engine, operands = self._scope, self._kernel, self._kernel.engine, self._kernel.operands
+
+        def result(i: int, j: int) -> tuple[Index, Value]:
+            vector = self.blocks[j] * engine.block + self.column_lane
+            column = vector_columns(vector, engine.width, kernel.addressing.columns)
+            total = Value(totals.format(i=i, j=j), engine.sum_type, engine.width)
+            if operands.bias is not None:
+                batch = kernel.addressing.weights(self._batch) if operands.bias.shape[0] > 1 else 0
+                total = scope.compute(total.type, "{0} + {1}", total, scope.load_at(operands.bias, [batch, column]))
+            if operands.input_sum_factor:
+                factor = scope.number(operands.input_sum_factor, "int", "factor")
+                total = scope.compute("int", "{0} + {1} * {2}", total, Value(input_sums.format(i=i), "int"), factor)
+            return kernel.addressing.destination(self._batch, self.rows[i], column), total
+
+        places = ((i, j) for i in range(len(self.rows)) for j in range(len(self.blocks)))
+        return scope.finish(kernel.output, (result(i, j) for i, j in places))

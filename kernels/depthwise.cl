@@ -1,0 +1,30 @@
+{# A unit is one vector of channels for a run of pixels along a line, which share their loads of inputs and weights. #}
+{% extends "sweep.cl" %}
+{% block unit %}
+  {% set image, y, xs = kernel.pixels(run_index, run) %}
+  {% set height, length = kernel.window.kernel %}
+  {% set start = kernel.start(scope, column) %}
+  {% for x in xs %}
+    {{ start.vector_type }} sum{{ loop.index0 }} = {{ start }};
+  {% endfor %}
+  #pragma unroll {{ kernel.unrolled_rows }}
+  for (int line = 0; line < {{ height }}; ++line) {
+    #pragma unroll 1
+    for (int part = 0; part < {{ length // kernel.unrolled_taps }}; ++part) {
+    {% for x in xs %}
+      {% set sum = namespace(value=start.named("sum%d" % loop.index0)) %}
+      {% for offset in range(kernel.unrolled_taps) %}
+        {% set tap = [variable("line", height), variable("part", length // kernel.unrolled_taps) + offset] %}
+        {% set sum.value = kernel.product(scope, sum.value, [image, y, x], tap, column) %}
+      {% endfor %}
+      sum{{ loop.index0 }} = {{ sum.value }};
+    {% endfor %}
+    }
+  }
+  {% set results = [] %}
+  {% for x in xs %}
+    {% set index = ravel([image, y, x, column], kernel.output.shape) %}
+    {% set _ = results.append((index, start.named("sum%d" % loop.index0))) %}
+  {% endfor %}
+  {{ scope.finish(kernel.output, results) }}
+{% endblock %}
