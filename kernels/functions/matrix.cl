@@ -8,7 +8,7 @@
 {% if dialect == "ptx" %}
   {% set register = "f" if type == "float" else "r" %}
     {{ type }} a = sum.s0, b = sum.s1, c = sum.s2, d = sum.s3;
-    asm("mma.sync.aligned.{{ shape_and_types }} {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.{{ shape_and_types }} { %0, %1, %2, %3 }, { %4, %5, %6, %7 }, { %8, %9 }, { %0, %1, %2, %3 };"
         : "+{{ register }}"(a), "+{{ register }}"(b), "+{{ register }}"(c), "+{{ register }}"(d)
         : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(weights.x), "r"(weights.y));
     return ({{ type }}4)(a, b, c, d);
