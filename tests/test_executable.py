@@ -111,9 +111,6 @@ def test_plans_share_weights_and_variables(build):
     assert run(first, 1)[0] == 3 and run(second, 2)[0] == 6
     assert second.read(TOTAL) == 103
     assert shared.uploaded_bytes == 4 and first.plan.blocks["weights"].data is None
-    first.reset_variables()
-    second.run()
-    assert second.read(TOTAL) == 102
 
 
 def test_a_fault_is_raised_once(build):

@@ -105,7 +105,8 @@ class Interpreter:
         self._main.resize(input_index, tensor_size, strict)
 
     def reset_all_variables(self) -> None:
-        self._session.reset_variables()
+        """Clears the state of recurrent operators. As in LiteRT, resource variables keep their values."""
+        self._main.reset_variables()
 
     def get_input_details(self) -> list[Details]:
         return [self._main.details(index) for index in self._main.inputs]

@@ -32,7 +32,7 @@ class SignatureRunner:
         if arrays.keys() != self._inputs.keys():
             raise ValueError(f"the signature takes the inputs {list(self._inputs)}, not {list(arrays)}")
         inputs = {self._inputs[name]: value for name, value in arrays.items()}
-        results = self._session.call(self._subgraph, inputs, list(self._outputs.values()))
+        results = self._subgraph.call(inputs, list(self._outputs.values()))
         return dict(zip(self._outputs, results, strict=True))
 
     def get_input_details(self) -> dict[str, Details]:

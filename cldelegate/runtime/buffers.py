@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
+import os
 import weakref
 from typing import Any
 
@@ -16,6 +18,21 @@ from cldelegate.runtime.devices import Device
 SLACK_BYTES = 256  # kernels may load whole vectors past the end of a tensor
 _PAGE_BYTES = 4096
 _ZERO = np.zeros(1, np.uint32)
+_pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+
+
+def pinned_bytes() -> int:
+    """All the pinned memory of this process, with the results that callers keep."""
+    return sum(array.nbytes for reference in _pinned.valuerefs() if (array := reference()) is not None)
+
+
+def never_free(*objects: object) -> None:
+    """For a forked child, which has none of the driver's threads: freeing may hang there, even at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: never_free(*_pinned.values()))
 
 
 class Queue:
@@ -32,6 +49,7 @@ class Queue:
         mapped: Any = cl.enqueue_map_buffer(self.cl, buffer, access, 0, (nbytes,), np.dtype(np.uint8))
         array: np.ndarray = mapped[0]
         array.fill(0)
+        _pinned[id(array)] = array
         return array
 
 
@@ -65,6 +83,7 @@ class SharedBuffers:
     def __init__(self) -> None:
         self.resident: dict[str, Block] = {}  # the blocks on the device, without their data
         self.uploaded_bytes = 0  # of all blocks so far
+        self.has_variables = False
         self._queue: Queue | None = None
         self._buffers: dict[str, Buffer] = {}
         self._users: weakref.WeakKeyDictionary[object, Plan] = weakref.WeakKeyDictionary()
@@ -86,6 +105,7 @@ class SharedBuffers:
         for name, initial in plan.variables.items():
             if name not in self._buffers:
                 self._upload(name, initial, initial.nbytes, queue)
+        self.has_variables |= bool(plan.variables)
         self._users[user] = plan
         return {name: self._buffers[name] for name in [*plan.blocks, *plan.variables]}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -21,6 +21,9 @@ from cldelegate.runtime.wiring import Traffic, Wiring
 __all__ = ["Executable", "SharedBuffers"]
 
 BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
+# Python sees Ctrl-C only between waits, so no wait covers more than about a tenth of a second of work.
+CPU_OPERATIONS_PER_WAIT = 10**10
+GPU_OPERATIONS_PER_WAIT = 10**12
 
 
 class Executable:
@@ -68,8 +71,7 @@ class Executable:
         return self._slots[key].view()
 
     def reset_variables(self) -> None:
-        for name, initial in self.plan.variables.items():
-            self._buffers[name].store(initial)
+        """Clears recurrent state. The plan's own variables are resources, which LiteRT never resets either."""
         for step in self._runs:
             if isinstance(step, _CpuRun):
                 step.partition.reset_variables()
@@ -97,13 +99,18 @@ class Executable:
 
         wiring = Wiring(plan, queue, self._buffers)
         self._slots |= wiring.slots
-        launches = [list(map(bind, step.launches)) for step in plan.steps if isinstance(step, DeviceStep)]
+        limit = CPU_OPERATIONS_PER_WAIT if device.facts.kind == "cpu" else GPU_OPERATIONS_PER_WAIT
+        batches = [
+            [list(map(bind, batch)) for batch in _batches(step.launches, limit)]
+            for step in plan.steps
+            if isinstance(step, DeviceStep)
+        ]
         try:
             for launch in plan.setup:
                 enqueue_nd_range_kernel(queue.cl, *bind(launch))
         finally:
             queue.cl.finish()  # drivers allocate lazily, so this is also where a lack of memory shows
-        return [_DeviceRun(queue.cl, *parts) for parts in zip(launches, wiring.traffic, strict=True)]
+        return [_DeviceRun(queue.cl, *parts) for parts in zip(batches, wiring.traffic, strict=True)]
 
     def _abandon_run(self) -> None:
         """Leaves no kernel running on memory that may now be freed, and no fault for the next run to find."""
@@ -114,11 +121,24 @@ class Executable:
                     self._buffers[place.buffer].store(np.zeros(1, np.int32), place.offset)
 
 
-class _DeviceRun:
-    """Uploads, launches and downloads, with one wait at the end."""
+def _batches(launches: Sequence[Launch], limit: int) -> list[list[Launch]]:
+    batches: list[list[Launch]] = [[]]
+    operations = 0
+    for launch in launches:
+        if operations > limit:
+            batches.append([])
+            operations = 0
+        batches[-1].append(launch)
+        operations += sum(workload.operations for workload in launch.workloads)
+    return batches
 
-    def __init__(self, queue: cl.CommandQueue, launches: list[BoundLaunch], traffic: Traffic) -> None:
-        self._queue, self._launches = queue, launches
+
+class _DeviceRun:
+    """Uploads, launches and downloads. All but the longest have one batch of launches, and so one wait."""
+
+    def __init__(self, queue: cl.CommandQueue, batches: list[list[BoundLaunch]], traffic: Traffic) -> None:
+        self._queue = queue
+        *self._early_batches, self._launches = batches
         self._uploads, self._copies = traffic.uploads, traffic.copies
         self._early_downloads, self._last_download = traffic.downloads[:-1], next(reversed(traffic.downloads), None)
 
@@ -127,6 +147,10 @@ class _DeviceRun:
         for upload in self._uploads:
             if upload.stale:
                 upload.send()
+        for batch in self._early_batches:
+            for launch in batch:
+                enqueue_nd_range_kernel(queue, *launch)
+            queue.finish()
         for kernel, items, group_size in self._launches:
             enqueue_nd_range_kernel(queue, kernel, items, group_size)
         if self._last_download is None:
@@ -142,14 +166,15 @@ class _DeviceRun:
 
     def timed_run(self) -> Iterator[float]:
         """The launches go to a queue of their own, since time stamps slow a queue down."""
-        _DeviceRun(self._queue, [], Traffic(uploads=self._uploads)).run()
+        _DeviceRun(self._queue, [[]], Traffic(uploads=self._uploads)).run()
         stamping = cl.CommandQueue(self._queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         try:
-            events = [enqueue_nd_range_kernel(stamping, *launch) for launch in self._launches]
+            batches = [*self._early_batches, self._launches]
+            events = [enqueue_nd_range_kernel(stamping, *launch) for batch in batches for launch in batch]
         finally:
             stamping.finish()
         downloads = [*self._early_downloads, *filter(None, [self._last_download])]
-        _DeviceRun(self._queue, [], Traffic(downloads=downloads, copies=self._copies)).run()
+        _DeviceRun(self._queue, [[]], Traffic(downloads=downloads, copies=self._copies)).run()
         return ((event.profile.end - event.profile.start) * 1e-9 for event in events)
 
 

@@ -18,7 +18,7 @@ import pyopencl as cl
 from pyopencl._cl import _enqueue_read_buffer, _enqueue_write_buffer
 
 from cldelegate.plan import Slot
-from cldelegate.runtime.buffers import Buffer, Queue
+from cldelegate.runtime.buffers import Buffer, Queue, pinned_bytes
 
 KIB = 1024
 FLUSH_BYTES = 64 * KIB  # smaller uploads can wait for the launches
@@ -28,7 +28,7 @@ STAGING_THREADS = min(3, (os.cpu_count() or 1) - 1)  # besides the caller's
 GAP_BYTES = 64 * KIB  # fetching this much in vain is cheaper than one more transfer
 LENDING_BYTES = 256 * KIB  # from here on, results are handed out with no copy
 SPARES_PER_RESULT = 3
-SPARE_BYTES = 2048 * KIB * KIB  # for all the results of a process
+PINNED_BYTES = 2048 * KIB * KIB  # it cannot be swapped out, so a process that has this much gets no more spares
 
 
 def slot_bytes(slot: Slot) -> int:
@@ -186,33 +186,15 @@ class LentResult(HostSlot):
             if result() is None:
                 del self._lent[position]
                 return array
-        if len(self._lent) >= SPARES_PER_RESULT or _spares.nbytes + self.array.nbytes > SPARE_BYTES:
+        if len(self._lent) >= SPARES_PER_RESULT or pinned_bytes() + self.array.nbytes > PINNED_BYTES:
             return None
         try:
             memory = self._queue.pinned(self.array.nbytes)
         except (cl.Error, MemoryError):
             return None
-        _spares.count(self.array.base)
         return slot_array(self._slot, memory)
 
 
-class _Spares:
-    """Counts the pinned memory that callers can keep, since it cannot be swapped out."""
-
-    def __init__(self) -> None:
-        self._sizes: dict[int, int] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(list(self._sizes.values()))
-
-    def count(self, memory: np.ndarray | None) -> None:
-        assert memory is not None
-        self._sizes[id(memory)] = memory.nbytes
-        weakref.finalize(memory, self._sizes.pop, id(memory), None)
-
-
-_spares = _Spares()
 _Outcomes = queue.SimpleQueue[Exception | None]
 
 

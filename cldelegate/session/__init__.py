@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import threading
 import weakref
-from collections.abc import Mapping
 from typing import Any, NoReturn
-
-import numpy as np
 
 from cldelegate.plan import DeviceStep
 from cldelegate.runtime import devices
+from cldelegate.runtime.buffers import never_free
 from cldelegate.session.builder import Builder, fallbacks
 from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
@@ -28,7 +25,8 @@ class Session:
         self.options = options
         self.file = ModelFile(content, options.compress_zero_points)
         self.builder = Builder(self.file, options)
-        self.main = Subgraph(self.builder, 0, threading.RLock())
+        self._siblings: weakref.WeakSet[Subgraph] = weakref.WeakSet()
+        self.main = Subgraph(self.builder, 0, threading.RLock(), self._siblings)
         self._subgraphs = {0: self.main}
         _live_sessions.add(self)
 
@@ -37,24 +35,8 @@ class Session:
             raise ValueError(f"there is no subgraph {index}: the model has {self.file.subgraph_count}")
         with self.main.lock:
             if index not in self._subgraphs:
-                self._subgraphs[index] = Subgraph(self.builder, index, self.main.lock)
+                self._subgraphs[index] = Subgraph(self.builder, index, self.main.lock, self._siblings)
             return self._subgraphs[index]
-
-    def call(self, subgraph: Subgraph, inputs: Mapping[int, np.ndarray], outputs: list[int]) -> list[np.ndarray]:
-        """Resizes, allocates, sets, invokes and reads, with no other thread in between."""
-        with subgraph.lock:
-            for index, value in inputs.items():
-                subgraph.resize(index, value.shape)
-            subgraph.allocate()
-            for index, value in inputs.items():
-                subgraph.set_tensor(index, value)
-            subgraph.invoke()
-            return [subgraph.get_tensor(index) for index in outputs]
-
-    def reset_variables(self) -> None:
-        with self.main.lock:
-            for subgraph in self._subgraphs.values():
-                subgraph.reset_variables()
 
     def summary(self, subgraph: Subgraph) -> dict[str, Any]:
         plan = subgraph.executable().plan
@@ -62,7 +44,7 @@ class Session:
         device_steps = [step for step in plan.steps if isinstance(step, DeviceStep)]
         return {
             "device": device.name if device else devices.LITERT,
-            "precision": self.options.precision,
+            "precision": self.builder.precision,
             "launches": sum(len(step.launches) for step in device_steps),
             "fallback_ops": [name for name, _ in refused],
             "fallback_reasons": [reason for _, reason in refused],
@@ -80,7 +62,7 @@ class Session:
         for subgraph in self._subgraphs.values():
             subgraph.lock = lock
         if not single_threaded:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # never freed, not even at exit
+            never_free(self)
 
 
 class _ForkedAway:

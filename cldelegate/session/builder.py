@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from importlib import import_module
+from collections.abc import Callable, Sequence
 
+import ai_edge_litert
 import numpy as np
 
 from cldelegate.codegen.target import Target
@@ -15,6 +15,7 @@ from cldelegate.runtime import cache
 from cldelegate.runtime.cpu_partition import CpuOptions
 from cldelegate.runtime.devices import DEVICE_FAILURES, select_device
 from cldelegate.runtime.executable import Executable, SharedBuffers
+from cldelegate.runtime.programs import BuildError
 from cldelegate.session import plan_format
 from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
@@ -29,6 +30,9 @@ class Builder:
         device = select_device(options.device)
         self.device = device.with_threads(options.num_threads) if device else None
         self.shared = SharedBuffers()
+        # A run that overflows float16 is repeated in float32, which a model with state does not allow.
+        self.precision = "fp32" if file.has_state else options.precision
+        self.litert_has_variables = False  # then no plan may keep a second set on the device
         self._cpu_options = CpuOptions(
             num_threads=options.num_threads,
             delegates=options.delegates,
@@ -36,20 +40,33 @@ class Builder:
             resolver=options.resolver,
         )
 
-    def build(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
-        """Tries the device's best kernels, then its portable ones, then LiteRT."""
+    def build(self, subgraph: int, shapes: Sequence[Shape], make_room: Callable[[], bool]) -> Executable:
+        """Tries the device's best kernels, then its portable ones, then LiteRT.
+
+        `make_room` frees what memory it can, and tells whether that was any.
+        """
         if self.device is None:
             return self.build_on_litert(subgraph, shapes, None)
-        best, portable = self.device.target, self.device.target.portable()
-        for target in [best] if portable == best else [best, portable]:
+        self.shared.drop_unused_blocks()
+        targets = list(dict.fromkeys([self.device.target, self.device.target.portable()]))
+        while targets:
             try:
-                return Executable(self._plan(subgraph, shapes, target), self.device, self.shared, self._cpu_options)
+                plan = self._plan(subgraph, shapes, targets[0])
+                if plan.variables and self.litert_has_variables:
+                    return self.build_on_litert(subgraph, shapes, "LiteRT holds the model's variables")
+                return Executable(plan, self.device, self.shared, self._cpu_options)
             except DEVICE_FAILURES as error:
                 reason = describe_failure(error)
+                if isinstance(error, BuildError) or not make_room():
+                    del targets[0]
         return self.build_on_litert(subgraph, shapes, reason)
 
     def build_on_litert(self, subgraph: int, shapes: Sequence[Shape], reason: str | None) -> Executable:
-        return Executable(self._plan(subgraph, shapes, None, reason), None, self.shared, self._cpu_options)
+        self.shared.drop_unused_blocks()
+        try:
+            return Executable(self._plan(subgraph, shapes, None, reason), None, self.shared, self._cpu_options)
+        except MemoryError as error:
+            raise RuntimeError(f"out of memory for inputs of the shapes {[list(x) for x in shapes]}") from error
 
     def build_for_profiling(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
         """One launch for each workload, on buffers of its own so that no variable changes."""
@@ -74,12 +91,12 @@ class Builder:
         shared: SharedBuffers | None = None,
     ) -> Plan:
         resident = (shared or self.shared).resident
-        precision, preserve_all = self.options.precision, self.options.preserve_all
+        precision, preserve_all = self.precision, self.options.preserve_all
         request = (self.file.digest, subgraph, tuple(shapes), precision, preserve_all, refusal, sorted(resident))
-        versions = (cache.package_digest(), import_module("ai_edge_litert").__version__, np.__version__)
+        versions = (cache.package_digest(), ai_edge_litert.__version__, np.__version__)
         entry = cache.entry_name("plan", request, versions, target, self.device and self.device.driver)
         if stored := cache.load(entry):
-            plan = plan_format.decode(stored)
+            plan = plan_format.decode(stored, self.file.content)
         else:
             from cldelegate.planner import make_plan
 
@@ -93,7 +110,7 @@ class Builder:
                 resident=resident,
                 refuse_all=refusal,
             )
-            cache.store(entry, plan_format.encode(plan))
+            cache.store(entry, plan_format.encode(plan, self.file.content))
         if not self.options.allow_fallback and (refused := fallbacks(plan)):
             reasons = "; ".join(f"{name} ({reason})" for name, reason in dict.fromkeys(refused))
             raise RuntimeError(f"fallback is not allowed, but the CPU would have to run {reasons}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 from typing import TYPE_CHECKING, Any
 
 import ai_edge_litert.interpreter as litert
@@ -23,7 +24,9 @@ class ModelFile:
     def __init__(self, content: bytes, compress_zero_points: bool = False) -> None:
         self.content = content
         self.digest = hashlib.sha256(content).hexdigest()
-        self._validate()
+        facts = self._validated_facts()
+        self.boundaries: list[tuple[list[int], list[int]]] = facts["boundaries"]  # each subgraph's inputs and outputs
+        self.has_state: bool = facts["has_state"]  # so that a run cannot simply be repeated
         self._outline = litert.Interpreter(
             model_content=content,
             experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
@@ -39,32 +42,22 @@ class ModelFile:
 
         return read_model(self.content)
 
-    def _validate(self) -> None:
-        """LiteRT trusts much of a file, so it gets only those that the reader has accepted."""
-        entry = cache.entry_name("valid", self.digest, cache.package_digest())
-        if cache.load(entry) is None:
-            _ = self.model
-            cache.store(entry, b"")
+    def _validated_facts(self) -> dict[str, Any]:
+        """What LiteRT does not tell. It trusts much of a file, so it gets only those that the reader has accepted."""
+        entry = cache.entry_name("model", self.digest, cache.package_digest())
+        if stored := cache.load(entry):
+            return dict(json.loads(bytes(stored)))
+        graphs = self.model.subgraphs
+        facts = {
+            "boundaries": [[[x.index for x in side] for side in (graph.inputs, graph.outputs)] for graph in graphs],
+            "has_state": any(tensor.is_state for graph in graphs for tensor in graph.tensors())
+            or any(node.op == "VAR_HANDLE" for graph in graphs for node in graph.nodes),
+        }
+        cache.store(entry, json.dumps(facts).encode())
+        return facts
 
     def signature_subgraph(self, key: str) -> int:
         return int(self._outline._interpreter.GetSubgraphIndexFromSignature(key))
-
-    def boundary(self, subgraph: int) -> tuple[list[int], list[int]]:
-        """The indices of a subgraph's inputs and outputs."""
-        if subgraph == 0:
-            wrapper = self._outline._interpreter
-            return wrapper.InputIndices().tolist(), wrapper.OutputIndices().tolist()
-        from flatbuffers import encode, packer, table
-
-        # LiteRT tells these for the first subgraph only, and its generated bindings are slow to import.
-        model = table.Table(self.content, encode.Get(packer.uoffset, self.content, 0))
-        position = model.Indirect(model.Vector(model.Offset(8)) + 4 * subgraph)
-        graph = table.Table(self.content, position)
-        inputs, outputs = (
-            np.frombuffer(self.content, "<i4", graph.VectorLen(field), graph.Vector(field)).tolist() if field else []
-            for field in (graph.Offset(6), graph.Offset(8))
-        )
-        return inputs, outputs
 
     def tensor_details(self, index: int, subgraph: int) -> Details:
         """Raises ValueError for a tensor that does not exist."""

@@ -16,7 +16,8 @@ _LENGTH_BYTES = 8
 _CLASSES: dict[str, Any] = {name: kind for name, kind in vars(plan_module).items() if dataclasses.is_dataclass(kind)}
 
 
-def encode(plan: Plan) -> bytes:
+def encode(plan: Plan, model: bytes) -> bytes:
+    """`model`, the user's file, is left out where the plan holds it."""
     chunks: list[bytes] = []
     size = 0
 
@@ -31,6 +32,8 @@ def encode(plan: Plan) -> bytes:
         """A JSON scalar, or a list whose first item says what the rest is."""
         if isinstance(value, np.ndarray):
             return ["array", value.dtype.str, value.shape, *attach(value.tobytes())]
+        if value is model:
+            return ["model"]
         if isinstance(value, bytes):
             return ["bytes", *attach(value)]
         if isinstance(value, dict):
@@ -46,7 +49,7 @@ def encode(plan: Plan) -> bytes:
     return b"".join([len(header).to_bytes(_LENGTH_BYTES, "little"), header, *chunks])
 
 
-def decode(content: memoryview) -> Plan:
+def decode(content: memoryview, model: bytes) -> Plan:
     header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
     attached = content[header_end:]
 
@@ -58,6 +61,8 @@ def decode(content: memoryview) -> Plan:
             dtype, shape, start, end = rest
             array = np.frombuffer(attached[start:end], dtype).reshape(shape)
             return array.copy() if copy else array
+        if kind == "model":
+            return model
         if kind == "bytes":
             return bytes(attached[rest[0] : rest[1]])
         # Weights are dropped after upload, so only they may be views, which keep all of `content` alive.

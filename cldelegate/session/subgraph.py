@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import weakref
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -11,13 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from cldelegate.graph import Shape
-from cldelegate.plan import Workload
+from cldelegate.plan import HALF_OVERFLOW, Workload
 from cldelegate.runtime.devices import DEVICE_FAILURES
 from cldelegate.runtime.executable import Executable
-from cldelegate.session.builder import Builder, describe_failure
+from cldelegate.session.builder import Builder, describe_failure, fallbacks
 from cldelegate.session.model_file import Details
 
-RECENT_SHAPES = 4
+RECENT_SHAPES = 8
+RECENT_BYTES = 2**29  # of device memory, for the shapes before the last two
 
 
 class _Lease:
@@ -31,10 +33,14 @@ class _Lease:
 class Subgraph:
     """`set_tensor`, `invoke` and `get_tensor` run for every frame: they do the usual case inline, and little else."""
 
-    def __init__(self, builder: Builder, index: int, lock: AbstractContextManager[object]) -> None:
+    def __init__(
+        self, builder: Builder, index: int, lock: AbstractContextManager[object], siblings: weakref.WeakSet[Subgraph]
+    ) -> None:
         self.lock = lock
         self.index = index
-        self.inputs, self.outputs = builder.file.boundary(index)
+        self.inputs, self.outputs = builder.file.boundaries[index]
+        self._siblings = siblings
+        siblings.add(self)
         self._builder = builder
         self._file = builder.file
         self._stored_shapes = {i: tuple(self._file.tensor_details(i, index)["shape"].tolist()) for i in self.inputs}
@@ -71,7 +77,11 @@ class Subgraph:
             if self._executable is not None:
                 return self._executable
             shapes = self._shapes()
-            return self._adopt(self._recent.get(shapes) or self._builder.build(self.index, shapes))
+            if (executable := self._recent.get(shapes)) is None:
+                executable = self._builder.build(self.index, shapes, self._forget_other_shapes)
+            elif self.index == 0:
+                executable.reset_variables()  # as LiteRT does whenever it allocates anew
+            return self._adopt(executable)
 
     def executable(self) -> Executable:
         """The executable for the present shapes, allocated if need be."""
@@ -94,8 +104,8 @@ class Subgraph:
             self._unfinished = True
             try:
                 executable.run()
-            except DEVICE_FAILURES as error:
-                self._run_on_litert(executable, describe_failure(error))
+            except (*DEVICE_FAILURES, RuntimeError) as error:
+                self._repeat(executable, error)
             self._unfinished = False
             self._has_run = True
 
@@ -109,17 +119,30 @@ class Subgraph:
 
     def view(self, index: int) -> np.ndarray:
         with self.lock:
-            constant = self._file.constant(operator.index(index), self.index)
+            constant = None if index in self._writable else self._file.constant(operator.index(index), self.index)
             if constant is not None:
+                constant.flags.writeable = False  # no write would reach the packed weights
                 return constant
             lease = _Lease(self._holder(index).view(index))
             self._leases.add(weakref.ref(lease, self._leases.discard))
             return np.asarray(lease)
 
+    def call(self, inputs: Mapping[int, np.ndarray], outputs: Sequence[int]) -> list[np.ndarray]:
+        """Resizes, allocates, sets, invokes and reads, with no other thread in between."""
+        with self.lock:
+            for index, value in inputs.items():
+                if value.shape != self._input_shapes.get(index):
+                    self.resize(index, value.shape)
+            self.allocate()
+            for index, value in inputs.items():
+                self.set_tensor(index, value)
+            self.invoke()
+            return [self.get_tensor(index) for index in outputs]
+
     def reset_variables(self) -> None:
         with self.lock:
-            for executable in self._recent.values():
-                executable.reset_variables()
+            if self._executable is not None:
+                self._executable.reset_variables()
 
     def details(self, index: int) -> Details:
         with self.lock:
@@ -145,24 +168,52 @@ class Subgraph:
         return tuple(self._input_shapes[index] for index in self.inputs)
 
     def _adopt(self, executable: Executable) -> Executable:
+        if any(name == "VAR_HANDLE" for name, _ in fallbacks(executable.plan)):
+            self._leave_variables_to_litert(fallbacks(executable.plan)[0][1])
         shapes = self._shapes()
         self._recent.pop(shapes, None)
         self._recent[shapes] = executable
-        if len(self._recent) > RECENT_SHAPES:
-            del self._recent[next(iter(self._recent))]
+        older = {key: sum(each.plan.arenas.values()) for key, each in list(self._recent.items())[:-2]}
+        while len(self._recent) > RECENT_SHAPES or sum(older.values()) > RECENT_BYTES:
+            oldest = next(iter(older))
+            del self._recent[oldest], older[oldest]
         slots = executable.plan.slots
         self._writable = {i: (slots[i].shape, np.dtype(slots[i].dtype)) for i in self.inputs if i in slots}
         self._executable, self._unfinished = executable, False
         return executable
 
-    def _run_on_litert(self, failed: Executable, reason: str) -> None:
-        """Drivers allocate lazily, so running out of memory often shows only in a run."""
-        if not failed.plan.source or (failed.plan.variables and self._has_run):
-            raise RuntimeError(f"{reason}; the run cannot be repeated on the CPU")
-        replacement = self._builder.build_on_litert(self.index, self._shapes(), reason)
+    def _forget_other_shapes(self) -> bool:
+        had_any, self._recent = bool(self._recent), {}
+        return had_any
+
+    def _leave_variables_to_litert(self, reason: str) -> None:
+        """All shapes and signatures must see one set of variables, and their values cannot move to LiteRT."""
+        holders = [each for each in self._siblings if any(x.plan.variables for x in each._recent.values())]
+        if (
+            self._builder.shared.has_variables
+            and not self._builder.litert_has_variables
+            and any(each._has_run for each in self._siblings)
+        ):
+            raise RuntimeError(f"the CPU cannot take over the model's variables in mid-use ({reason})")
+        for each in holders:
+            each._recent, each._executable, each._writable = {}, None, {}
+        self._builder.litert_has_variables = True
+
+    def _repeat(self, failed: Executable, error: BaseException) -> None:
+        """Runs another way after float16 overflowed or the device failed, and keeps to that way."""
+        if str(error) == HALF_OVERFLOW:
+            self._builder.precision = "fp32"
+            self._forget_other_shapes()
+            replacement = self._builder.build(self.index, self._shapes(), self._forget_other_shapes)
+        elif not isinstance(error, DEVICE_FAILURES):
+            raise error
+        elif self._file.has_state or not failed.plan.source:
+            raise RuntimeError(f"{describe_failure(error)}; the run cannot be repeated on the CPU") from error
+        else:
+            replacement = self._builder.build_on_litert(self.index, self._shapes(), describe_failure(error))
         self._copy_inputs(failed, replacement)
-        replacement.run()
         self._adopt(replacement)
+        self.invoke()
 
     def _copy_inputs(self, source: Executable, destination: Executable) -> None:
         for index in self._writable:
@@ -191,6 +242,8 @@ class Subgraph:
         return self._executable
 
     def _checked_value(self, index: int, value: Any) -> np.ndarray:
+        if index not in self.inputs and self._file.constant(operator.index(index), self.index) is not None:
+            raise ValueError(f"cannot set tensor {index}: it is a constant")
         self._holder(index)
         details, array = self.details(index), np.asarray(value)
         tensor = f"cannot set tensor {index} ({details['name']!r})"
@@ -211,7 +264,7 @@ class Subgraph:
             shape = self._input_shapes[index]
         elif latest is not None and (slot := latest.plan.slots.get(index)):
             known_by_run = slot.dynamic and self._has_run and not self._unfinished
-            shape = latest.read(index).shape if known_by_run else slot.shape
+            shape = latest.view(index).shape if known_by_run else slot.shape
         if shape is not None:
             if -1 not in details["shape_signature"]:
                 details["shape_signature"] = np.array(shape, np.int32)
