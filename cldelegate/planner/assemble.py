@@ -16,7 +16,6 @@ from cldelegate.planner.rewrites import for_litert
 from cldelegate.writer import write_model
 
 _CONTRACTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED", "BATCH_MATMUL"}
-_SAME_IN_EVERY_RESOLVER = {"TFLite_Detection_PostProcess"}
 _NO_PROGRAM = DeviceProgram([], {}, "", (), {}, {}, None, ())
 
 
@@ -137,8 +136,8 @@ def _cpu_step(part: Graph, reasons: Mapping[Node, str], slots: _Slots) -> CpuSte
 
 def _needs_reference(node: Node) -> bool | None:
     """True where only LiteRT's reference kernels are exact, False where they are too slow, None where either does."""
-    if node.op in _SAME_IN_EVERY_RESOLVER:
-        return None
+    if "classes_ranked" in node.options:
+        return True  # its many tiny operators only lose time in XNNPACK
     results = (tensor for inner in nested_nodes([node]) for tensor in inner.outputs)
     if any(tensor.quantization is not None for tensor in results):
         return True

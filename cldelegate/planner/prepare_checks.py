@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cldelegate.graph import Node, Shape
+from cldelegate.graph import Node
 
 Check = Callable[[Node], str | None]
 _CHECKS: dict[str, list[Check]] = {}
@@ -17,10 +17,6 @@ def check_operands(node: Node) -> None:
         if fault := check(node):
             shapes = ", ".join(str(list(tensor.shape)) for tensor in node.operands[:8])
             raise RuntimeError(f"{node} failed to prepare for shapes {shapes}: {fault}")
-
-
-def check_results(node: Node, shapes: list[Shape | None]) -> None:
-    """Runs once LiteRT has accepted the node."""
 
 
 def _checks(*operators: str) -> Callable[[Check], Check]:
@@ -68,3 +64,12 @@ def _blocks(node: Node) -> str | None:
 def _axes(node: Node) -> str | None:
     axes, rank = _values(node, 1), len(node.input(0).shape)
     return f"an axis of {axes.tolist()} is out of range" if rank and np.any((axes < -rank) | (axes >= rank)) else None
+
+
+@_checks("TFLite_Detection_PostProcess")
+def _detections(node: Node) -> str | None:
+    boxes, scores, anchors = node.operands
+    if len(boxes.shape) != 3 or len(scores.shape) != 3 or boxes.shape[2] < 4 or anchors.shape != (boxes.shape[1], 4):
+        return "it needs four coordinates and one anchor for each box"
+    has_background = scores.shape[2] - node.options["num_classes"]
+    return None if scores.shape[:2] == boxes.shape[:2] and has_background in (0, 1) else "it needs each box's scores"

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from cldelegate import litert
 from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.planner.nodes import HANDLES, SAME
-from cldelegate.planner.prepare_checks import check_operands, check_results
+from cldelegate.planner.prepare_checks import check_operands
 
 Shapes = list[Shape | None]  # None for a shape that only a run tells
 Memo = dict[Hashable, Shapes]
@@ -32,9 +32,7 @@ def output_shapes(node: Node, memo: Memo, is_resized: bool) -> Shapes:
     key = _question(node)
     if key not in memo:
         check_operands(node)
-        shapes = [shape if shape is not None else _shape_from_constants(node) for shape in litert.output_shapes(node)]
-        check_results(node, shapes)
-        memo[key] = shapes
+        memo[key] = [shape if shape is not None else _shape_from_constants(node) for shape in litert.output_shapes(node)]
     return memo[key]
 
 

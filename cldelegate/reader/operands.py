@@ -62,6 +62,8 @@ _PATTERNS = {
     "BA*>A*": "IF",
     "A*>A*": "WHILE STABLEHLO_COMPOSITE STABLEHLO_IOTA",
     "TAT>FFFF": "TFLite_Detection_PostProcess",
+    "F>F": "AudioSpectrogram",
+    "FI>F": "Mfcc",
     "FAF>F": "Convolution2DTransposeBias",
     "F>FF": "MaxPoolingWithArgmax2D",
     "FF>F": "MaxUnpooling2D",

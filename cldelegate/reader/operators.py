@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-import struct
 from typing import Any
 
 import numpy as np
 
 from cldelegate.graph import Node, Tensor
 from cldelegate.reader import limits
+from cldelegate.reader.custom import decode_custom_options
 from cldelegate.reader.source import Source
 from cldelegate.schema import tflite
-
-# MediaPipe stores a C struct of int32 as the custom options.
-_POOLING_FIELDS = ("padding", "stride_w", "stride_h", "filter_width", "filter_height", "fused_activation_function")
-MEDIAPIPE_FIELDS = {
-    "Convolution2DTransposeBias": _POOLING_FIELDS[:3],
-    "MaxPoolingWithArgmax2D": _POOLING_FIELDS,
-    "MaxUnpooling2D": _POOLING_FIELDS,
-}
 
 
 def read_operator_code(source: Source, table: Any) -> tuple[str, int, bool]:
@@ -51,7 +43,7 @@ def read_operator(
                 stored = source.span(table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize())
                 source.spend("bytes of custom options", stored.size, len(source.content))
             node.custom_options = stored.tobytes()
-            node.options = _mediapipe_options(name, node.custom_options)
+            node.options = decode_custom_options(name, node.custom_options)
         else:
             node.options = _builtin_options(source, name, table)
     except ValueError as error:
@@ -91,15 +83,4 @@ def _builtin_options(source: Source, name: str, operator: Any) -> dict[str, Any]
             source.spend("values in options", len(value), 2**24 + len(source.content))
         if isinstance(value, np.ndarray):
             options[option] = tuple(value.tolist())
-    return options
-
-
-def _mediapipe_options(name: str, stored: bytes) -> dict[str, Any]:
-    fields = MEDIAPIPE_FIELDS.get(name)
-    if fields is None:
-        return {}
-    if len(stored) < 4 * len(fields):
-        raise ValueError(f"its options have {len(stored)} bytes, but need {4 * len(fields)}")
-    options = dict(zip(fields, struct.unpack_from(f"<{len(fields)}i", stored), strict=True))
-    options["padding"] -= 1  # the C enumeration starts with "unknown"
     return options

@@ -5,15 +5,17 @@ from __future__ import annotations
 from cldelegate.graph import Node, Tensor
 
 _WEIGHT_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3, "TRANSPOSE_CONV": 0, "FULLY_CONNECTED": 0}
+_COMPARISONS = {"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"}
 _RESCALING = {
     *("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "PRELU", "LEAKY_RELU", "HARD_SWISH", "GELU", "ELU"),
     *("RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LOGISTIC", "TANH", "SOFTMAX", "LOG_SOFTMAX"),
     *("MEAN", "SUM", "REDUCE_PROD", "RSQRT", "ABS", "EXP", "LOG", "L2_NORMALIZATION", "BATCH_MATMUL"),
     *("AVERAGE_POOL_2D", "MAX_POOL_2D", "CONCATENATION"),
-    *("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    *_COMPARISONS,
 }
 # The rest of those also take plain integers.
 _NEEDS_SCALES = {"SOFTMAX", "LOG_SOFTMAX", "HARD_SWISH", "LEAKY_RELU", "PRELU", "SQUARED_DIFFERENCE", *_WEIGHT_AXES}
+_NEEDS_SCALES |= _COMPARISONS
 _SMALLEST_SCALE = 1e-30
 
 
@@ -54,10 +56,10 @@ def _ratio_fault(node: Node, scales: list[float]) -> str | None:
         ratio = 2 * max(scales[:2]) / (2 ** (15 if is_wide else 20) * scales[2])
         fits = ratio < 1 - 1e-6 or (node.op == "SUB" and ratio > 1 + 1e-6)
     elif node.op == "SQUARED_DIFFERENCE":
-        fits = (2 * max(scales[:2])) ** 2 / (2 ** (0 if is_wide else 14) * scales[2]) < 1 - 1e-6
+        fits = (2 * max(scales[:2])) ** 2 / (2**14 * scales[2]) < 1 - 1e-6
     elif node.op in ("SOFTMAX", "LOG_SOFTMAX") and node.input(0).dtype.itemsize == 1:
         fits = node.options.get("beta", 1.0) * scales[0] * 2**26 > 1
-    elif node.output.dtype.kind == "b":
+    elif node.op in _COMPARISONS:
         fits = 1.0 not in scales
     else:
         fits = True

@@ -51,10 +51,8 @@ def slice_node(data: Tensor, begin: np.ndarray, output: Tensor, stands_for: tupl
     return Node("SLICE", [data, *bounds], [output], stands_for=stands_for)
 
 
-def for_litert(node: Node) -> list[Node]:
+def spelled_out(node: Node) -> list[Node]:
     """Spells `padding_before` out again, for a convolution that the device has refused."""
-    if "padding_before" not in node.options:
-        return [node]
     data, before, extent = node.input(0), padding_before(node), _extent_read(node)
     paddings = np.zeros((4, 2), int)
     paddings[1:3] = np.maximum([before, extent - before - data.shape[1:3]], 0).T
