@@ -42,7 +42,7 @@ def output_shapes(node: Node) -> list[Shape | None]:
         if tensor.is_numeric and (dtype := np.dtype(interpreter._interpreter.TensorType(index, 0))) != tensor.dtype:
             raise RuntimeError(f"{node} failed to prepare: it gives {dtype}, but its output is {tensor.dtype}")
         shape = tuple(interpreter._interpreter.TensorSize(index, 0).tolist())
-        shapes.append(shape if 0 in shape or _has_memory(interpreter, index) else None)
+        shapes.append(shape if tensor.is_numeric and (0 in shape or _has_memory(interpreter, index)) else None)
     return shapes
 
 

@@ -125,7 +125,7 @@ def composite():
     builder = Builder()
     inner = unary_graph("TANH")
     result = builder.op("STABLEHLO_COMPOSITE", [builder.input((2, 3))], (2, 3), decomposition_subgraph_index=inner)
-    builder.nodes[0].options["name"] = "example.squash"
+    builder.nodes[0].options |= {"name": "example.squash", "composite_attributes": tuple(flexbuffers.Dumps({}))}
     return builder.model(builder.op("NEG", [result]))
 
 

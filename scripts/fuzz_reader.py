@@ -1,0 +1,196 @@
+"""Loads, allocates and invokes damaged models, and reports whatever ends in neither an answer nor a clear error.
+
+    python scripts/fuzz_reader.py --count 10000
+
+Each mutant is one of the project's sample or test models with a few bytes or fields changed. Its number alone decides
+how, so `--first N --count 1` repeats it. Workers run under an 8 GiB cap on address space.
+"""
+
+from __future__ import annotations
+
+import argparse
+import faulthandler
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(ROOT / "tests"))
+
+import sample_graphs  # noqa: E402
+
+import cldelegate  # noqa: E402
+from cldelegate.schema import tflite  # noqa: E402
+
+ADDRESS_SPACE = 8 * 2**30
+PATIENCE_SECONDS = 60
+LARGEST_INPUT = 2**22  # a mutant with larger inputs is a valid but slow model, so it is only allocated
+INTEGERS = [0, 0, 1, 1, -1, -1, 2, 3, 4, 5, 7, -2, 127, 255, 256, 32767, 65536, 2**30, 2**31 - 1, -(2**31)]
+FLOATS = [0.0, -1.0, 1.0, 1e-45, 1e-20, 1e-9, 1e9, 3e38, float("inf"), float("nan")]
+
+
+def damage_bytes(content: bytes, chance: random.Random) -> bytes:
+    if chance.random() < 0.05:
+        return content[: chance.randrange(len(content))]
+    damaged = bytearray(content)
+    words = np.frombuffer(damaged, "<i4", len(content) // 4)
+    structural = np.flatnonzero(np.abs(words) < 2**20)  # offsets, sizes and indices, and few weights
+    for _ in range(chance.choice([1, 1, 2, 4])):
+        word = chance.choice(structural)
+        if chance.random() < 0.5:
+            words[word] = chance.choice(INTEGERS)
+        else:
+            damaged[4 * word + chance.choice([0, 0, 1, 2, 3])] ^= 1 << chance.randrange(8)
+    return bytes(damaged)
+
+
+def fields(table: Any) -> Iterator[tuple[Any, str]]:
+    """Every number and vector of numbers, as its table and its name."""
+    for name, value in vars(table).items():
+        if isinstance(value, int | float) or (isinstance(value, np.ndarray) and value.nbytes <= 256):
+            yield table, name
+        for inner in value if isinstance(value, list) else [value]:
+            if hasattr(inner, "Pack"):
+                yield from fields(inner)
+
+
+def changed(value: Any, chance: random.Random) -> Any:
+    if isinstance(value, bool):
+        return not value
+    if isinstance(value, float):
+        return chance.choice(FLOATS)
+    if isinstance(value, int):
+        return chance.choice([chance.choice(INTEGERS), value + chance.choice([-1, 1]), chance.randrange(20)])
+    items = value.view("<i4").copy() if value.dtype == np.uint8 and value.size % 4 == 0 else value.copy()
+    roll = chance.random()
+    if roll < 0.12 or not items.size:
+        items = np.append(items, np.ones(1, items.dtype))
+    elif roll < 0.24:
+        items = items[:-1]
+    else:
+        position = chance.randrange(items.size)
+        items[position] = np.array(changed(items[position].item(), chance)).astype(items.dtype)
+    return items.view(value.dtype)
+
+
+def damage_fields(content: bytes, chance: random.Random) -> bytes:
+    """Keeps the flatbuffer well-formed, so that the damage reaches the later checks."""
+
+    def edit(model: Any) -> None:
+        by_kind: dict[tuple[str, str], list[tuple[Any, str]]] = {}
+        for table, name in fields(model):
+            by_kind.setdefault((type(table).__name__, name), []).append((table, name))
+        weighty = ("shape", "data", "inputs", "type", "scale")
+        weights = [8 if name in weighty else 1 for _, name in by_kind]
+        for places in chance.choices(list(by_kind.values()), weights, k=chance.choice([1, 1, 2])):
+            table, name = chance.choice(places)
+            setattr(table, name, changed(getattr(table, name), chance))
+        if chance.random() < 0.1:
+            code = chance.choice(model.operatorCodes)
+            code.builtinCode, code.deprecatedBuiltinCode = chance.choice(list(tflite.OPERATOR_NAMES)), 0
+
+    while True:
+        try:
+            return sample_graphs.edited(content, edit)
+        except (TypeError, OverflowError):  # the value does not fit its field
+            continue
+
+
+def originals() -> dict[str, bytes]:
+    return sample_graphs.everything() | {path.stem: path.read_bytes() for path in sorted(ROOT.glob("models/*.tflite"))}
+
+
+def mutant(number: int, models: dict[str, bytes]) -> tuple[str, bytes]:
+    chance = random.Random(number)
+    name = chance.choice(list(models))
+    return name, chance.choice([damage_bytes, damage_fields, damage_fields])(models[name], chance)
+
+
+def outcome(content: bytes, device: str | None) -> str:
+    stage = "load"
+    try:
+        interpreter = cldelegate.Interpreter(model_content=content, device=device)
+        stage = "allocation"
+        interpreter.allocate_tensors()
+        stage = "invoke"
+        for details in interpreter.get_input_details():
+            if np.prod(details["shape"], dtype=float) > LARGEST_INPUT:
+                return "allocated, too large to run"
+            interpreter.set_tensor(details["index"], np.ones(details["shape"], details["dtype"]))
+        interpreter.invoke()
+        for details in interpreter.get_output_details():
+            interpreter.get_tensor(details["index"])
+    except Exception as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        # An error that NumPy or Python raises by accident has the right type, but names no cause.
+        is_meant = origin.line.startswith(("raise", "wrapper.", "self._wrapper.")) or "ai_edge_litert" in origin.filename
+        if type(error) in (ValueError, RuntimeError) and is_meant and "numpy" not in origin.filename:
+            return f"refused at {stage}"
+        return f"FAULT {error!r:.160} at {Path(origin.filename).name}:{origin.lineno}"
+    return "ran"
+
+
+def work(numbers: range, device: str | None) -> None:
+    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    models = originals()
+    for number in numbers:
+        faulthandler.dump_traceback_later(PATIENCE_SECONDS, exit=True)
+        print("OUTCOME", outcome(mutant(number, models)[1], device), flush=True)
+
+
+def supervise(numbers: range, device: str | None) -> Iterator[str]:
+    """The outcome of each mutant. After a crash or a hang, a new worker takes the rest."""
+    while numbers:
+        command = [sys.executable, "-X", "faulthandler", __file__, "--worker", "--first", str(numbers.start)]
+        batch = numbers[:250]
+        command += ["--count", str(len(batch)), *(["--device", device] if device else [])]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        outcomes = [line.removeprefix("OUTCOME ") for line in done.stdout.splitlines() if line.startswith("OUTCOME ")]
+        if done.returncode and len(outcomes) < len(batch):
+            frame = next((line.strip() for line in done.stderr.splitlines() if "cldelegate/" in line), done.stderr[-200:])
+            outcomes.append(f"FAULT {'hang' if 'Timeout' in done.stderr else f'crash {done.returncode}'}: {frame}")
+        yield from outcomes
+        numbers = numbers[len(outcomes) :]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--device", help="as for the Interpreter; litert compiles nothing, and so is much faster")
+    parser.add_argument("--keep", type=Path, help="a folder for the mutants that show a fault")
+    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    numbers = range(arguments.first, arguments.first + arguments.count)
+    if arguments.worker:
+        work(numbers, arguments.device)
+        return 0
+    counts: Counter[str] = Counter()
+    models = originals()
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["CLDELEGATE_CACHE"] = cache
+        for number, result in zip(numbers, supervise(numbers, arguments.device), strict=True):
+            if result.startswith("FAULT"):
+                name, content = mutant(number, models)
+                print(f"mutant {number} of {name}: {result}", flush=True)
+                if arguments.keep:
+                    arguments.keep.mkdir(parents=True, exist_ok=True)
+                    (arguments.keep / f"{number}_{name}.tflite").write_bytes(content)
+            counts["faults" if result.startswith("FAULT") else result] += 1
+    print(", ".join(f"{count} {result}" for result, count in counts.most_common()))
+    return int(counts["faults"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
