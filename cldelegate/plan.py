@@ -40,7 +40,7 @@ class Workload:
     operations: int  # a multiply-add counts as two
     bytes_moved: int
     signature: str = ""  # equal for workloads that the tuner cannot tell apart
-    choice: tuple[int, ...] = ()  # the tiling that it runs with
+    choice: str = ""  # the tiling that it runs with
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ class Body:
         unfinished = ""
         for chunk in template(name).generate(scope=self, **context):
             *finished, unfinished = (unfinished + chunk).split("\n")
+            if finished and finished[-1].lstrip().startswith("#pragma"):  # it must stay next to its loop
+                unfinished = f"{finished.pop()}\n{unfinished}"
             for text in filter(None, map(str.strip, finished)):
                 self.line(text)
 

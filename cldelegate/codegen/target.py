@@ -43,7 +43,7 @@ class Target:
     matrix_tiles: bool = False  # contractions use the 16x8 matrix primitives
     persistent: bool = False  # dependent stages share a launch, with a barrier over the whole device
     merge_launches: bool = True  # independent stages share a launch
-    choices: tuple[tuple[str, tuple[int, ...] | int], ...] = ()  # the tuner's, by the signature of a workload
+    choices: tuple[tuple[str, str | int], ...] = ()  # the tuner's, by the signature of a workload
     # The cost model, in cycles of one compute unit:
     launch_cycles: int = 9000
     barrier_cycles: int = 1800  # between the waves of a persistent kernel

@@ -38,7 +38,7 @@ def launches_of(waves: Sequence[Wave], target: Target) -> list[list[Wave]]:
     launches: list[list[Wave]] = []
     room = 0
     for wave in waves:
-        shares = target.persistent and not any(task.wants_own_launch for task in wave)
+        shares = target.persistent and target.merge_launches and not any(task.wants_own_launch for task in wave)
         if not shares or len(wave) > room:
             launches.append([])
             room = MAX_TASKS_IN_LAUNCH if shares else 0

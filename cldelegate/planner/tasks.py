@@ -18,7 +18,7 @@ from cldelegate.planner.fusion import Stage
 from cldelegate.workloads.sweep import ceil_div
 
 MAX_CHAIN = 4
-Choices = Mapping[str, Sequence[int] | int]  # by a task's signature: a tuned choice, or the rank of a candidate
+Choices = Mapping[str, str | int]  # by a task's signature: a tuned choice, or the rank of a candidate
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +45,8 @@ class Task:
         return " > ".join(f"{stage.kernel.signature} finish {stage.finish_cost}" for stage in self.stages)
 
     @property
-    def choice(self) -> tuple[int, ...]:
-        return tuple(int(number) for tiling in self.tilings for number in tiling.choice)
+    def choice(self) -> str:
+        return " > ".join(" ".join(f"{k}={v}" for k, v in each.choice._asdict().items()) for each in self.tilings)
 
 
 def _link_offsets(tilings: Sequence[Tiling], pitches: Sequence[int]) -> list[int]:
@@ -103,7 +103,7 @@ class _TaskPlanner:
         candidates = self._candidates(task.stages)
         if isinstance(wanted, int):
             return candidates[wanted % len(candidates)]
-        return next((candidate for candidate in candidates if candidate.choice == tuple(wanted)), task)
+        return next((candidate for candidate in candidates if candidate.choice == wanted), task)
 
     def _tilings_of(self, stage: Stage, tile_rows: int | None) -> list[Tiling]:
         key = (stage.kernel.signature, stage.finish_cost, tile_rows)

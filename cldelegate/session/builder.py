@@ -71,7 +71,7 @@ class Builder:
     def build_for_profiling(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
         """One launch for each workload, on buffers of its own so that no variable changes."""
         assert self.device is not None
-        target = dataclasses.replace(self.device.target, persistent=False, merge_launches=False)
+        target = dataclasses.replace(self.device.target, merge_launches=False)
         shared = SharedBuffers()
         return Executable(self._plan(subgraph, shapes, target, shared=shared), self.device, shared, self._cpu_options)
 
