@@ -13,7 +13,7 @@
 int load_acquire(volatile global int* counter) {
     int value;
 {% if dialect == "ptx" %}
-    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+    __asm__ volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
 {% else %}
     value = atomic_or(counter, 0);
     mem_fence(CLK_GLOBAL_MEM_FENCE);
@@ -25,7 +25,7 @@ int load_acquire(volatile global int* counter) {
 {% macro increment_release(dialect, width) %}
 void increment_release(volatile global int* counter) {
 {% if dialect == "ptx" %}
-    asm volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(counter) : "memory");
+    __asm__ volatile("red.release.gpu.global.add.s32 [%0], 1;" : : "l"(counter) : "memory");
 {% else %}
     mem_fence(CLK_GLOBAL_MEM_FENCE);
     atomic_inc(counter);

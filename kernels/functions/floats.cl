@@ -6,8 +6,8 @@ float$ limit$(float$ x, float$ low, float$ high) {
 {% if dialect == "ptx" and width > 1 %}
     return (float$)(limit{{ width // 2 if width > 2 }}(x.lo, low.lo, high.lo), limit{{ width // 2 if width > 2 }}(x.hi, low.hi, high.hi));
 {% elif dialect == "ptx" %}
-    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
-    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
+    __asm__("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(low));
+    __asm__("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(high));
     return x;
 {% else %}
     x = x < low ? low : x;
@@ -22,7 +22,7 @@ float$ widen_half$(ushort$ bits) {
     return (float$)(widen_half{{ width // 2 if width > 2 }}(bits.lo), widen_half{{ width // 2 if width > 2 }}(bits.hi));
 {% elif dialect == "ptx" %}
     float x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
     return x;
 {% else %}
     return vload_half$(0, (const private half*)&bits);
@@ -36,7 +36,7 @@ ushort$ narrow_half$(float$ x) {
     return (ushort$)(narrow_half{{ width // 2 }}(x.lo), narrow_half{{ width // 2 }}(x.hi));
 {% elif dialect == "ptx" and width == 2 %}
     uint bits;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.y), "f"(x.x));
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(x.y), "f"(x.x));
     return as_ushort2(bits);
 {% else %}
     ushort$ bits;

@@ -8,7 +8,7 @@
 {% if dialect == "ptx" %}
   {% set register = "f" if type == "float" else "r" %}
     {{ type }} a = sum.s0, b = sum.s1, c = sum.s2, d = sum.s3;
-    asm("mma.sync.aligned.{{ shape_and_types }} { %0, %1, %2, %3 }, { %4, %5, %6, %7 }, { %8, %9 }, { %0, %1, %2, %3 };"
+    __asm__("mma.sync.aligned.{{ shape_and_types }} { %0, %1, %2, %3 }, { %4, %5, %6, %7 }, { %8, %9 }, { %0, %1, %2, %3 };"
         : "+{{ register }}"(a), "+{{ register }}"(b), "+{{ register }}"(c), "+{{ register }}"(d)
         : "r"(upper.x), "r"(lower.x), "r"(upper.y), "r"(lower.y), "r"(weights.x), "r"(weights.y));
     return ({{ type }}4)(a, b, c, d);
@@ -66,7 +66,7 @@ uint$ bfloat16_pair$(float$ first, float$ second) {
     return (uint$)(bfloat16_pair{{ width // 2 if width > 2 }}(first.lo, second.lo), bfloat16_pair{{ width // 2 if width > 2 }}(first.hi, second.hi));
 {% elif dialect == "ptx" %}
     uint pair;
-    asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+    __asm__("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
     return pair;
 {% else %}
     const float$ largest = 0x1.FEp127f;
