@@ -1,7 +1,9 @@
 import os
 
 import pytest
+import small_models
 
+from cldelegate.codegen.target import FAMILIES
 from cldelegate.runtime import devices
 
 
@@ -40,3 +42,28 @@ def cpu_device(isolated_cache):
     if not any(device.facts.kind == "cpu" for device in devices.list_devices()):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("no OpenCL runtime for the CPU")
     return devices.select_device("cpu")
+
+
+@pytest.fixture(scope="session")
+def gpu_like_device(device):
+    """The default device if it is a GPU, else the CPU with a small GPU's kernels and transfers."""
+    return device.with_target(FAMILIES["generic"]) if device.target.is_cpu else device
+
+
+@pytest.fixture(params=["device", "gpu_like_device"])
+def any_device(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def count(request):
+    """Picks the quick or, with --full, the full one of two counts."""
+    return lambda quick, full: full if request.config.getoption("--full") else quick
+
+
+@pytest.fixture(scope="session")
+def model_path(tmp_path_factory):
+    """A small model whose result is large enough to come back in pinned memory."""
+    path = tmp_path_factory.mktemp("model") / "convolutions.tflite"
+    path.write_bytes(small_models.convolutions(size=128))
+    return path

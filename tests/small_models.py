@@ -1,7 +1,7 @@
 """Small models with state, signatures and resizable inputs, for the tests of the Interpreter."""
 
 import numpy as np
-from builder import Builder
+from builder import Builder, run_interpreter, run_litert
 
 from cldelegate.graph import Tensor
 from cldelegate.planner.nodes import RESOURCE
@@ -12,8 +12,9 @@ def convolutions(size=8, channels=8, seed=0):
     """Any batch and image size. Its tensors: input 0, weights 1, bias 2, the first convolution's result 3."""
     builder = Builder(seed)
     x = builder.input((1, size, size, 3), name="image", signature=(-1, -1, -1, 3))
-    x = builder.op("CONV_2D", [x, builder.random((channels, 3, 3, 3)), builder.random((channels,))])
-    x = builder.op("RELU", [x])
+    x = builder.op(
+        "CONV_2D", [x, builder.random((channels, 3, 3, 3)), builder.random((channels,))], fused_activation_function=1
+    )
     x = builder.op("CONV_2D", [x, builder.random((4, 3, 3, channels)), builder.random((4,))])
     x.name, x.signature = "features", (-1, -1, -1, 4)
     return builder.model(x, signature="serving_default")
@@ -50,7 +51,7 @@ def recurrent():
 
 
 def accumulator():
-    """ "add" sums its projected rows into a variable, and "peek" projects with the same weights and adds that sum."""
+    """ "add" adds the mean of its projected rows to a variable, and "peek" projects with the same weights and adds the variable."""
     start, add, peek = Builder(), Builder(), Builder()
     weights = start.random((4, 16))
 
@@ -67,7 +68,7 @@ def accumulator():
         builder.op("CALL_ONCE", [], outputs=0, init_subgraph_index=graphs.setdefault("start", start.graph([])))
         variable, rows = handle(builder), projected(builder)
         total = builder.op("READ_VARIABLE", [variable], (4,), np.float32)
-        result = builder.op("ADD", [builder.op("SUM", [rows, [0]]) if key == "add" else rows, total])
+        result = builder.op("ADD", [builder.op("MEAN", [rows, [0]]) if key == "add" else rows, total])
         if key == "add":
             builder.op("ASSIGN_VARIABLE", [variable, result], outputs=0)
         result.name = "y"
@@ -82,3 +83,11 @@ def unknown_operator():
 
 def values(shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def assert_right(interpreter, model, shape, seed=0):
+    """Runs a model of one float input and one output at this shape, and returns the output."""
+    inputs = [values(shape, seed)]
+    [got], [wanted] = run_interpreter(interpreter, inputs), run_litert(model, inputs)
+    np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max(), strict=True)
+    return got

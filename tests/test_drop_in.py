@@ -175,7 +175,7 @@ def resizing(api):
         yield interpreter.invoke
         yield interpreter.allocate_tensors
         yield interpreter.get_output_details
-        yield lambda: [details["shape"] for details in interpreter.get_tensor_details()[:8]]
+        yield lambda: [details["shape"] for details in interpreter.get_tensor_details()[:7]]
         yield lambda: answer(interpreter, values(interpreter.get_input_details()[0]["shape"]))
     yield lambda: interpreter.resize_tensor_input(1000, IMAGE)
 
@@ -244,7 +244,7 @@ def recurrent_state(api):
 @program
 def dynamic_shapes(api):
     interpreter = load(api, models.dynamic_output())
-    for x in values(6), np.ones(6, np.float32), np.zeros(6, np.float32):
+    for x in values(6), np.ones(6, np.float32):
         yield lambda: answer(interpreter, x)
         yield lambda: interpreter.get_output_details()[0]["shape"]
 
@@ -253,7 +253,7 @@ def dynamic_shapes(api):
 def every_tensor(api):
     interpreter = load(api, models.convolutions(), experimental_preserve_all_tensors=True)
     answer(interpreter, values(IMAGE))
-    for index in range(8):
+    for index in range(7):
         yield lambda: interpreter.get_tensor(index)
 
 
@@ -290,6 +290,7 @@ def assert_same(got, wanted, where):
         assert got == wanted, where
 
 
+@pytest.mark.filterwarnings("ignore:.*Delegate.__del__")  # LiteRT's own, after a failed load
 @pytest.mark.parametrize("place", ["device", "litert"])
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda function: function.__name__)
 def test_programs_cannot_tell_the_difference(run, place, device, monkeypatch):

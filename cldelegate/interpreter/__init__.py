@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ai_edge_litert.interpreter import Delegate, OpResolverType, load_delegate
+from ai_edge_litert.interpreter import OpResolverType
 from numpy.typing import ArrayLike
 
+from cldelegate.interpreter.delegate import Delegate, load_delegate
 from cldelegate.interpreter.signature_runner import SignatureRunner
 from cldelegate.plan import Plan, Workload
 from cldelegate.runtime.devices import Device, DeviceSpec

@@ -52,7 +52,15 @@ class CpuPartition:
         for index, value in zip(self._inputs, inputs, strict=True):
             wrapper.SetTensor(index, value, subgraph)
         wrapper.Invoke(subgraph)
-        return [np.asarray(wrapper.GetTensor(index, subgraph)) for index in self._outputs]
+        return [self._result(index) for index in self._outputs]
+
+    def _result(self, index: int) -> np.ndarray:
+        try:
+            return np.asarray(self._wrapper.GetTensor(index, self._subgraph))
+        except ValueError:  # LiteRT refuses to return an empty tensor
+            if (shape := self._wrapper.TensorSize(index, self._subgraph)).all():
+                raise
+            return np.zeros(shape, self._wrapper.TensorType(index, self._subgraph))
 
     def reset_variables(self) -> None:
         self._wrapper.ResetVariableTensors()

@@ -15,7 +15,7 @@ from cldelegate.runtime import cache
 if TYPE_CHECKING:
     from cldelegate.runtime.devices import Device
 
-_PROGRAMS_IN_MEMORY = 16
+PROGRAMS_IN_MEMORY = 16
 _build_lock = threading.Lock()
 
 # pyopencl would keep a database of its own under the home folder, and fail where that is read-only.
@@ -42,7 +42,7 @@ def _options(device: Device) -> bytes:
     return " ".join(options).encode()
 
 
-@functools.lru_cache(_PROGRAMS_IN_MEMORY)
+@functools.lru_cache(PROGRAMS_IN_MEMORY)
 def _build(context: cl.Context, driver: str, source: str, options: bytes) -> cl.Program:
     entry = cache.entry_name("program", driver, source, options)
     if binary := cache.load(entry):
