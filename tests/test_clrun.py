@@ -20,6 +20,7 @@ import cldelegate
 from cldelegate.analysis import devices
 from cldelegate.analysis.compare import difference
 from cldelegate.cli import app
+from cldelegate.graph import Tensor, opaque_type
 from cldelegate.session.subgraph import Subgraph
 
 ROOT = Path(__file__).parents[1]
@@ -167,6 +168,28 @@ def test_a_folder_goes_on_past_a_bad_file():
     assert "3 ran, 1 failed" in result.stdout
     assert sorted(path.name for path in Path("out").iterdir()) == ["r-a.npz", "r-c.BMP.npz", "r-c.png.npz"]
     assert [bool(result["error"]) for result in report(f"{DIGITS} -i in", 1)["results"]] == [False, True, False, False]
+
+
+def test_each_file_meets_the_first_state():
+    builder = Builder()
+    (handle,) = builder.op(
+        "VAR_HANDLE", [], outputs=[Tensor((), opaque_type("RESOURCE"))], container="", shared_name="sum"
+    )
+    start = Builder()
+    (first,) = start.op("VAR_HANDLE", [], outputs=[Tensor((), handle.dtype)], container="", shared_name="sum")
+    start.op("ASSIGN_VARIABLE", [first, [0.0]], outputs=0)
+    builder.op("CALL_ONCE", [], outputs=0, init_subgraph_index=start.graph([]))
+    total = builder.op("ADD", [builder.op("READ_VARIABLE", [handle], (1,), np.float32), builder.input((1,))])
+    builder.op("ASSIGN_VARIABLE", [handle, total], outputs=0)
+    save(builder, total)
+    Path("in").mkdir()
+    for number in (1, 2, 3):
+        Path(f"in/{number}.txt").write_text(str(number))
+    assert [result["outputs"][0]["first"] for result in report("m.tflite -i in --compare")["results"]] == [
+        [1],
+        [2],
+        [3],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Files as people save them, to tensors and to names."""
 
+import itertools
+
 import numpy as np
 import pytest
 import soundfile
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cldelegate.media.inputs import Source, read_inputs
 from cldelegate.media.labels import Labels
@@ -66,6 +68,16 @@ def turned(orientation):
 def test_lossless_copies_give_one_tensor(saved, original, name, copy, settings, shape):
     wanted = read(saved("original.png", original), port(shape, "uint8"))
     np.testing.assert_array_equal(read(saved(name, copy, **settings), port(shape, "uint8")), wanted)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_as_pillow_has_it_at_any_size(saved, orientation):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (60, 84, 3), np.uint8))
+    tagged = saved("tagged.jpg", noise, **turned(orientation))
+    upright = saved("upright.png", ImageOps.exif_transpose(Image.open(tagged)))
+    for rows, columns in itertools.product((2, 5, 7, 10, 14, 21, 50), repeat=2):
+        wanted = port((rows, columns, 3), "uint8")
+        np.testing.assert_array_equal(read(tagged, wanted), read(upright, wanted))
 
 
 def test_images_follow_the_layout_of_the_input(saved):

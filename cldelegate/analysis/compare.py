@@ -35,7 +35,10 @@ class Comparer:
 
     def compare(self, inputs: Arrays, outputs: Arrays) -> Comparison:
         """`outputs` are what the model gave for `inputs` in its first state."""
-        wanted = self._answer(self._kernels, inputs)
+        try:
+            wanted = self._answer(self._kernels, inputs)
+        except RuntimeError:  # MediaPipe's custom operators exist only among the default kernels
+            self._kernels, wanted = DEFAULT, self._answer(DEFAULT, inputs)
         spread = 0.0
         differences = self._differences(outputs, wanted, spread)
         if any(difference.departs for difference in differences) and self.contract != "quantized":
@@ -115,13 +118,16 @@ class Comparer:
         ours = LoadedModel(self._model.content, self._model.signature, **options)
         ours.allocate(inputs)
         ours(inputs)
-        litert = self._reference(self._kernels, inputs, preserve_all=True)
-        litert(inputs)
+        try:
+            litert = self._reference(self._kernels, inputs, preserve_all=True)
+            litert(inputs)
+        except RuntimeError:  # the default kernels are not used when tensors are kept
+            return None
         for position, node in enumerate(self._graph.nodes):
-            for index in (tensor.index for tensor in node.outputs if tensor.index is not None):
+            for index in (tensor.index for tensor in node.outputs if tensor.index is not None and tensor.is_numeric):
                 try:
                     got, wanted = ours.subgraph.get_tensor(index), litert.get_tensor(index)
-                except ValueError:  # a handle to a variable, or weights that were folded away
+                except ValueError:  # weights that were folded away
                     continue
                 found = difference(ours.tensor_name(index), got, wanted, limit=self._limit(wanted.dtype, spread))
                 if found.departs and node.op != structure.DETECTOR:

@@ -165,8 +165,9 @@ class _Work:
         values = self._invoke(arrays)
         result.inputs = [_summary(port, arrays[port.name], inputs[port.name].note) for port in self.model.inputs]
         result.outputs = [_summary(port, values[port.name]) for port in self.model.outputs]
-        result.answers = self.reading.answers(values)
         photo = next((value.photo for value in inputs.values() if value.photo), None)
+        wants_picture = any(path.suffix.lower() in outputs.PICTURE_SUFFIXES for path in destinations)
+        result.answers = self.reading.answers(values, expect_pictures=photo is not None or wants_picture)
         contents = []
         for path in destinations:
             with naming(path):
@@ -181,6 +182,8 @@ class _Work:
 
     def _invoke(self, arrays: Arrays) -> Arrays:
         """Every file meets the model in its first state, so that no result depends on the files before it."""
+        if self.first_run is not None:
+            self.model.reset()
         try:
             _, allocation = timed(lambda: self.model.allocate(arrays))
         except (ValueError, RuntimeError) as error:
@@ -190,8 +193,6 @@ class _Work:
             raise ValueError(
                 f"input {unset[0]} has sizes that are left open; give them with --shape ({error})"
             ) from error
-        if self.first_run is not None:
-            self.model.interpreter.reset_all_variables()
         values, seconds = timed(lambda: self.model(arrays))
         if self.first_run is None:
             self.startup, self.first_run = self.startup + allocation, seconds

@@ -25,13 +25,24 @@ class LoadedModel:
 
     def __init__(self, content: bytes, signature: str | None = None, **options: Any) -> None:
         self.content, self.signature, self.options = content, signature, options
-        self.interpreter = Interpreter(model_content=content, **options)
-        self.runner = self.interpreter.get_signature_runner(signature) if signature else self.interpreter
-        self.file = self.interpreter._session.file
-        self.subgraph = self.interpreter._session.subgraph(self.file.signature_subgraph(signature) if signature else 0)
+        self._open()
         metadata = read_metadata(content) if self.subgraph.index == 0 else Metadata()
         self.inputs = self._ports("inputs", self.subgraph.inputs, metadata.inputs)
         self.outputs = self._ports("outputs", self.subgraph.outputs, metadata.outputs)
+
+    def _open(self) -> None:
+        self.interpreter = Interpreter(model_content=self.content, **self.options)
+        session, key = self.interpreter._session, self.signature
+        self.runner = self.interpreter.get_signature_runner(key) if key else self.interpreter
+        self.file = session.file
+        self.subgraph = session.subgraph(self.file.signature_subgraph(key) if key else 0)
+
+    def reset(self) -> None:
+        """Back to the first state. As in LiteRT, only a new interpreter has new resource variables."""
+        if self._has_resources:
+            self._open()
+        else:
+            self.interpreter.reset_all_variables()
 
     def fix_shapes(self, shapes: Sequence[tuple[str | None, Shape]]) -> None:
         """Resizes inputs for good: files are then fitted to these shapes. Those without a name go in order."""
@@ -66,7 +77,11 @@ class LoadedModel:
         """How many classes there are to choose from, for an output that holds class numbers."""
         return self._class_counts.get(port.index)
 
-    @property
+    @functools.cached_property
+    def _has_resources(self) -> bool:
+        return any(node.op == "VAR_HANDLE" for graph in self.file.model.subgraphs for node in graph.nodes)
+
+    @functools.cached_property
     def graph(self) -> Graph:
         """The operators as the file has them. A plain run from the cache never reads these."""
         return self.file.model.subgraphs[self.subgraph.index]

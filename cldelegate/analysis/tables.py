@@ -172,7 +172,9 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str 
     """A ">" before a header aligns its column to the right."""
     table = Table(box=None, pad_edge=False, show_header=any(headers))
     for header in headers:
-        table.add_column(header.lstrip(">"), justify="right" if header.startswith(">") else "left", overflow="fold")
+        table.add_column(
+            Text(header.lstrip(">")), justify="right" if header.startswith(">") else "left", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     return Group(Text(printable(title), "bold underline"), table) if title else table

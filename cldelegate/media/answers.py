@@ -45,13 +45,15 @@ class Reading:
     top: int | None = None
     threshold: float | None = None
 
-    def answers(self, outputs: Mapping[str, np.ndarray]) -> list[Answer]:
+    def answers(self, outputs: Mapping[str, np.ndarray], expect_pictures: bool = True) -> list[Answer]:
+        """Unless pictures are expected, a grid with no labels is taken for features."""
         if detections := self._detections(outputs):
             return [detections]
         answers, misfits = [], []
         for port in self.ports:
+            array, may_be_picture = outputs[port.name], expect_pictures or self.top or self._labels(port)
             try:
-                answers += self._classes(port, outputs[port.name]) or self._picture(port, outputs[port.name])
+                answers += self._classes(port, array) or (self._picture(port, array) if may_be_picture else [])
             except ValueError as misfit:
                 misfits.append(misfit)
         if not any(answer.findings for answer in answers):
@@ -83,7 +85,7 @@ class Reading:
         names = labels.for_classes(count or self.class_count(port))
 
         def name(index: int) -> str | None:
-            if index > max(names):
+            if index not in names and index > max(names):
                 raise ValueError(f"{labels.source}: it names {len(names)} classes, but the model found class {index}")
             return names.get(index)
 

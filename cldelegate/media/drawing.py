@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from cldelegate.media.answers import Answer, Finding, Reading, class_map
-from cldelegate.media.images import flatten
+from cldelegate.media.photo import Photo
 from cldelegate.media.ports import Port
 from cldelegate.schema.metadata import Normalization
 
@@ -21,13 +21,13 @@ def draw(
     answers: Sequence[Answer],
     reading: Reading,
     outputs: Mapping[str, np.ndarray],
-    photo: Image.Image | None,
+    photo: Photo | None,
     normalization: Normalization | None = None,
 ) -> Image.Image:
     """The first answer that is a picture. Boxes and masks are drawn on `photo`, which `normalization` scaled."""
     for answer in answers:
         if answer.kind == "detections":
-            return _boxes(answer.findings, flatten(photo).copy() if photo else Image.new("RGB", (512, 512)))
+            return _boxes(answer.findings, photo.upright() if photo else Image.new("RGB", (512, 512)))
         port = next(port for port in reading.ports if port.name == answer.output)
         grid = reading.grid(port, outputs[port.name])
         if grid is not None and answer.kind == "mask":
@@ -61,11 +61,11 @@ def _boxes(findings: Sequence[Finding], picture: Image.Image) -> Image.Image:
     return picture
 
 
-def _mask(classes: np.ndarray, photo: Image.Image | None) -> Image.Image:
+def _mask(classes: np.ndarray, photo: Photo | None) -> Image.Image:
     """Class 0 is black, so it darkens the photo where the others tint it."""
     palette = np.array([(0, 0, 0), *map(_colour, range(1, 256))], np.uint8)
     mask = Image.fromarray(palette[classes % 256])
-    return Image.blend(flatten(photo), mask.resize(photo.size, Image.Resampling.NEAREST), 0.5) if photo else mask
+    return Image.blend(photo.upright(), mask.resize(photo.size, Image.Resampling.NEAREST), 0.5) if photo else mask
 
 
 def _image(grid: np.ndarray, port: Port, input_scaling: Normalization | None) -> Image.Image:

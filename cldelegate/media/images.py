@@ -1,71 +1,26 @@
-"""Image files to input tensors."""
+"""Photos to input tensors."""
 
 from __future__ import annotations
 
-import struct
-from pathlib import Path
-
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cldelegate.media.photo import Photo
 from cldelegate.media.ports import Port, image_layout
 from cldelegate.schema.metadata import Normalization
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-REDUCING_GAP = 2.0  # a large photo is first averaged in whole blocks, which is much quicker, down to twice the size
 
 
-def open_photo(path: Path) -> Image.Image:
-    """The picture as a viewer shows it: upright, in 8-bit RGB, or RGBA where the file has transparency.
-
-    A JPEG is decoded in full, since a reduced decoding would give other pixels than a lossless copy of it does.
-    """
-    try:
-        with path.open("rb") as file:
-            image: Image.Image = Image.open(file)
-            ImageOps.exif_transpose(image, in_place=True)
-    except UnidentifiedImageError:
-        raise ValueError("it is not an image in a format that Pillow reads") from None
-    except (SyntaxError, EOFError, IndexError, struct.error, Image.DecompressionBombError) as error:
-        raise ValueError(f"the image cannot be decoded: {error}") from error
-    if image.mode.startswith(("I", "F")):
-        image = _narrow_grey(image)
-    return _in_mode(image, "RGBA" if image.has_transparency_data else "RGB")
-
-
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    """`convert` would copy even an image that has this mode."""
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _narrow_grey(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey at 255 instead of scaling it."""
-    if not image.mode.startswith("I;16") and (image.mode, image.format) != ("I", "PPM"):
-        raise ValueError("an image of 32-bit numbers has no known white; save it with 8 or 16 bits, or as .npy")
-    return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-
-
-def flatten(photo: Image.Image) -> Image.Image:
-    """On a white background, so that colours hidden under transparency play no part."""
-    if photo.mode != "RGBA":
-        return photo
-    background = Image.new("RGB", photo.size, "white")
-    background.paste(photo, mask=photo)
-    return background
-
-
-def image_tensor(photo: Image.Image, port: Port, normalization: Normalization | None, bgr: bool = False) -> np.ndarray:
+def image_tensor(photo: Photo, port: Port, normalization: Normalization | None, bgr: bool = False) -> np.ndarray:
     """Stretched to the input's size, unless the model leaves the size open. Each item of a batch gets the picture."""
     layout = image_layout(port.shape)
     if layout is None:
         raise ValueError(f"input {port} is not shaped like an image")
     shape, channels = list(port.shape), port.shape[layout.channels]
-    for axis, length in ((layout.columns, photo.width), (layout.rows, photo.height)):
+    for axis, length in zip((layout.columns, layout.rows), photo.size, strict=True):
         if axis in port.free_axes:
             shape[axis] = length
-    image = _in_mode(photo if channels == 4 else flatten(photo), MODES[channels])
-    size = (shape[layout.columns], shape[layout.rows])
-    pixels = np.atleast_3d(np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP)))
+    pixels = np.atleast_3d(np.asarray(photo.resized((shape[layout.columns], shape[layout.rows]), MODES[channels])))
     if bgr and channels >= 3:
         pixels = pixels[..., [2, 1, 0, 3][:channels]]
     values = _scale(pixels, port, normalization)

@@ -16,7 +16,7 @@ from cldelegate.media.text import parse_numbers
 from cldelegate.schema.metadata import Normalization
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from cldelegate.media.photo import Photo
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".jp2"}
 IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".qoi", ".ico"}
@@ -37,7 +37,7 @@ class Input:
     array: np.ndarray
     note: str  # how the file was read
     path: Path | None = None
-    photo: Image | None = None
+    photo: Photo | None = None
 
 
 @contextmanager
@@ -86,10 +86,11 @@ def read_inputs(
 def _read_file(path: Path, port: Port, normalization: Normalization | None, bgr: bool) -> Input:
     suffix = path.suffix.lower()
     if suffix in IMAGE_SUFFIXES:
-        from cldelegate.media.images import image_tensor, open_photo
+        from cldelegate.media.images import image_tensor
+        from cldelegate.media.photo import Photo
 
-        photo = open_photo(path)
-        return Input(image_tensor(photo, port, normalization, bgr), f"{photo.width}x{photo.height} image", path, photo)
+        photo = Photo.open(path)
+        return Input(image_tensor(photo, port, normalization, bgr), "{}x{} image".format(*photo.size), path, photo)
     if suffix in SOUND_SUFFIXES:
         from cldelegate.media.sound import sound_tensor
 

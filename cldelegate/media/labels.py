@@ -6,7 +6,7 @@ import ast
 import csv
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cldelegate.media.inputs import naming
@@ -24,6 +24,7 @@ class Labels:
     source: str
     lines: tuple[str, ...]
     blank_line: int | None = None  # where the list ended before the file did
+    _fitted: dict[int | None, dict[int, str]] = field(default_factory=dict, repr=False, compare=False)
 
     @classmethod
     def read(cls, path: Path) -> Labels:
@@ -49,6 +50,11 @@ class Labels:
 
     def for_classes(self, count: int | None) -> dict[int, str]:
         """Each class's name. `count` is None where the model does not say how many classes it has."""
+        if count not in self._fitted:
+            self._fitted[count] = self._fit(count)
+        return self._fitted[count]
+
+    def _fit(self, count: int | None) -> dict[int, str]:
         names = _numbered(self.lines)
         if not names or (count is not None and len(names) == count < max(names) - 1):  # names such as "1 euro"
             names = dict(enumerate(map(_unquoted, self.lines)))
@@ -86,7 +92,7 @@ def _table_lines(lines: list[str]) -> list[str]:
     """A table whose heading has a column of numbers and one of names, as a numbered list. Empty for any other text."""
     for position, line in enumerate(lines[:10]):
         separator = max(",;\t|", key=line.count)
-        heading = [field.strip(' "').lower() for field in line.split(separator)]
+        heading = [cell.strip(' "').lower() for cell in line.split(separator)]
         number, name = ([word for word in words if word in heading] for words in (NUMBER_COLUMNS, NAME_COLUMNS))
         if number and name and number[0] != name[0]:
             rows = csv.DictReader(

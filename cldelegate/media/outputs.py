@@ -16,7 +16,7 @@ from cldelegate.media.text import printable
 from cldelegate.schema.metadata import Normalization
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from cldelegate.media.photo import Photo
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm")
 
@@ -63,7 +63,7 @@ def encode(
     outputs: Mapping[str, np.ndarray],
     answers: Sequence[Answer],
     reading: Reading,
-    photo: Image | None = None,
+    photo: Photo | None = None,
     normalization: Normalization | None = None,
 ) -> bytes:
     """The content of the kind of file that the path's suffix asks for."""
