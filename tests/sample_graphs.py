@@ -179,10 +179,10 @@ def detector(dtype="float32", count=200, spread=1.0, **options):
 def mediapipe(padding=1):
     """Pools, unpools and upsamples. Padding 1 is SAME and 2 is VALID."""
     builder = Builder()
-    pooling = struct.pack("<10i", 1, 2, 2, 2, 2, 0, 0, 0, 0, 0)
+    pooling, unpooling = (struct.pack("<10i", mode, 2, 2, 2, 2, 0, 0, 0, 0, 0) for mode in (1, 2))
     image = builder.input((1, 4, 6, 2))
     pooled, places = builder.op("MaxPoolingWithArgmax2D", [image], (1, 2, 3, 2), outputs=2, custom_options=pooling)
-    spread = builder.op("MaxUnpooling2D", [builder.op("NEG", [pooled]), places], image.shape, custom_options=pooling)
+    spread = builder.op("MaxUnpooling2D", [builder.op("NEG", [pooled]), places], image.shape, custom_options=unpooling)
     inputs = [spread, builder.random((3, 2, 2, 2)), builder.random((3,))]
     stored = struct.pack("<3i", padding, 2, 2)
     return builder.model(builder.op("Convolution2DTransposeBias", inputs, (1, 8, 12, 3), custom_options=stored))

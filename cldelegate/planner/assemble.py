@@ -55,7 +55,7 @@ def whole_model_plan(model: Model, subgraph: int, graph: Graph, reason: str, pre
         model.content,
         slots.of(graph.inputs),
         slots.of([tensor for tensor in graph.outputs if tensor.data is None and tensor not in graph.inputs]),
-        exact and any(_needs_reference(node) for inner in model.subgraphs for node in inner.nodes),
+        any(_lacks_bias(node) or (exact and _needs_reference(node)) for inner in model.subgraphs for node in inner.nodes),
         tuple((node.stands_for[0], reason) for node in model.subgraphs[subgraph].nodes),
         subgraph,
         tuple(tensor.shape for tensor in graph.inputs),
@@ -134,11 +134,15 @@ def _cpu_step(part: Graph, reasons: Mapping[Node, str], slots: _Slots) -> CpuSte
     )
 
 
+def _lacks_bias(node: Node) -> bool:
+    """LiteRT's fast kernels crash on this. It survives only in what LiteRT gets as the file has it."""
+    return node.op == "DEPTHWISE_CONV_2D" and node.optional_input(2) is None
+
+
 def _needs_reference(node: Node) -> bool | None:
     """True where only LiteRT's reference kernels are exact, False where they are too slow, None where either does."""
     if "classes_ranked" in node.options:
         return True  # its many tiny operators only lose time in XNNPACK
-    results = (tensor for inner in nested_nodes([node]) for tensor in inner.outputs)
-    if any(tensor.quantization is not None for tensor in results):
+    if any(_lacks_bias(inner) or any(t.quantization for t in inner.outputs) for inner in nested_nodes([node])):
         return True
     return False if node.op in _CONTRACTIONS or callees(node) or node.custom_options is not None else None

@@ -26,6 +26,9 @@ def prepare(model: Model, subgraph: int, shapes: Sequence[Shape], preserve_all: 
     Resource operators remain only where their variables cannot become `Graph.variables`.
     """
     source = model.subgraphs[subgraph]
+    for tensor in (*source.inputs, *source.outputs):
+        if tensor.dtype.kind == "V":
+            raise RuntimeError(f"tensor {tensor.index} is an input or output, but NumPy has no {tensor.type_name}")
     bound: dict[Tensor, Tensor] = {}
     for tensor, shape in zip(source.inputs, shapes, strict=True):
         if fault := limits.shape_fault(tuple(shape), tensor.dtype.itemsize):
@@ -39,6 +42,10 @@ def prepare(model: Model, subgraph: int, shapes: Sequence[Shape], preserve_all: 
         outputs = preparation.walk(source, tensors, keep_indices=True)
         if tracker.shapes_hold:
             break
+    for tensor in dict.fromkeys(outputs):
+        if tensor.data is not None and not tensor.is_numeric:  # only LiteRT decodes strings
+            preparation.nodes.insert(0, reshape(replace(tensor, index=None), tensor, ("RESHAPE",)))
+            tensor.data, tensor.dynamic = None, True
     if preserve_all:
         computed = (tensors[tensor] for node in source.nodes for tensor in node.outputs)
         outputs = list(dict.fromkeys([*outputs, *(tensor for tensor in computed if tensor.dtype.kind != "V")]))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from cldelegate import litert
 from cldelegate.graph import Graph, Node, Shape, Tensor
-from cldelegate.planner.nodes import has_effects, is_pure
+from cldelegate.planner.nodes import has_effects, is_pure, like, without_dead_nodes
+from cldelegate.reader import limits
 
 ResultsOf = Callable[[Graph, list[Tensor]], list[Tensor]]
 
@@ -36,8 +38,11 @@ def output_shapes(node: Node, results_of: ResultsOf) -> list[Shape | None]:
     if node.op == "IF":
         either, other = (shapes_from(option, node.operands[1:], node.outputs) for option in node.subgraphs)
         return [shape if shape == alternative else None for shape, alternative in zip(either, other, strict=True)]
-    shapes_from("cond_subgraph_index", node.operands, [Tensor((), np.dtype(bool))])
+    (answer,) = shapes_from("cond_subgraph_index", node.operands, [Tensor((), np.dtype(bool))])
+    if answer not in (None, (), (1,)) or [t.dtype for t in node.operands] != [t.dtype for t in node.outputs]:
+        raise RuntimeError(f"{node} failed to prepare: it needs one truth value, and outputs like its inputs")
     after_one_turn = shapes_from("body_subgraph_index", node.operands, node.outputs)
+    _check_that_it_ends(node)
     if after_one_turn == [tensor.shape for tensor in node.operands]:
         return after_one_turn
     if has_effects(node) or not all(tensor.is_numeric for tensor in node.operands) or not _shapes_ignore_data(node):
@@ -47,6 +52,41 @@ def output_shapes(node: Node, results_of: ResultsOf) -> list[Shape | None]:
         return [value.shape for value in litert.evaluate(node, zeros)]
     except RuntimeError:  # zeros may be no valid data, as divisors for instance
         return [None] * len(node.outputs)
+
+
+def _check_that_it_ends(loop: Node) -> None:
+    """Runs the loop's counters alone, if they are constants. Nothing can interrupt LiteRT in a loop that never ends."""
+    (condition,), (body,) = loop.subgraphs["cond_subgraph_index"], loop.subgraphs["body_subgraph_index"]
+    condition, step = without_dead_nodes(condition), Graph([], [], [])
+    counters: list[int] = []
+    while (needed := sorted({*_inputs_read(condition), *_inputs_read(step), *counters})) != counters:
+        counters = needed
+        step = without_dead_nodes(replace(body, outputs=[body.outputs[i] for i in counters]))
+    starts = [loop.input(position) for position in counters]
+    if any(t.data is None or not t.is_numeric for t in starts) or not all(map(is_pure, condition.nodes + step.nodes)):
+        return
+    start = Tensor.constant(0, np.int32)
+    tested, turn, next_turn = (like(start, ()) for _ in range(3))
+    in_time, goes_on = (Tensor((), np.dtype(bool)) for _ in range(2))
+    guard = [
+        Node("LESS", [tested, Tensor.constant(limits.MAX_LOOP_TURNS, np.int32)], [in_time]),
+        Node("LOGICAL_AND", [in_time, condition.outputs[0]], [goes_on]),
+    ]
+    count = Node("ADD", [turn, Tensor.constant(1, np.int32)], [next_turn])
+    subgraphs = {
+        "cond_subgraph_index": (Graph(condition.nodes + guard, [tested, *(condition.inputs[i] for i in counters)], [goes_on]),),
+        "body_subgraph_index": (Graph([*step.nodes, count], [turn, *(body.inputs[i] for i in counters)], [next_turn, *step.outputs]),),
+    }
+    ends = [like(tensor, tensor.shape) for tensor in (start, *starts)]
+    values = {tensor: tensor.data for tensor in (start, *starts) if tensor.data is not None}
+    turns = litert.evaluate(replace(loop, inputs=[start, *starts], outputs=ends, subgraphs=subgraphs), values)[0]
+    if turns >= limits.MAX_LOOP_TURNS:
+        raise RuntimeError(f"{loop} does not end within the limit of {limits.MAX_LOOP_TURNS:,} turns")
+
+
+def _inputs_read(graph: Graph) -> list[int]:
+    read = {*graph.outputs, *(tensor for node in graph.nodes for tensor in node.operands)}
+    return [position for position, tensor in enumerate(graph.inputs) if tensor in read]
 
 
 def _shapes_ignore_data(loop: Node) -> bool:

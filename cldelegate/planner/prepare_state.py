@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from cldelegate.graph import Graph, Model, Node, Tensor, Variable
 from cldelegate.planner.nodes import RESOURCE, VARIABLE_OPERATORS, callees, like, nested_nodes
+from cldelegate.reader.checks import variable_name
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def variable_plan(model: Model, fold: Callable[[Graph], list[Node]]) -> Variable
     initial: dict[str, Tensor] = {}
     for node in (node for graph in initializers for node in fold(graph)):
         if node.op == "VAR_HANDLE":
-            names[node.output] = _name(node)
+            names[node.output] = variable_name(node)
         elif node.op == "ASSIGN_VARIABLE" and node.input(0) in names and node.input(1).data is not None:
             initial[names[node.input(0)]] = node.input(1)
         else:
@@ -41,22 +42,17 @@ def variable_plan(model: Model, fold: Callable[[Graph], list[Node]]) -> Variable
     assigned = set()
     for node in nodes:
         if node.op == "VAR_HANDLE":
-            names[node.output] = _name(node)
+            names[node.output] = variable_name(node)
         elif node.op in VARIABLE_OPERATORS:
             start = initial.get(names.get(node.input(0), ""))
             value = node.output if node.op == "READ_VARIABLE" else node.input(1)
             if start is None or start.dtype != value.dtype or not start.is_numeric or not start.size:
                 return None
+            if value.shape not in (start.shape, ()):  # files give an unknown shape as that of a scalar
+                return None
             if node.op == "ASSIGN_VARIABLE":
-                if value.shape != start.shape:
-                    return None
                 assigned.add(names[node.input(0)])
     return VariablePlan(initial, assigned)
-
-
-def _name(handle: Node) -> str:
-    container, name = ((handle.options[option] or b"") for option in ("container", "shared_name"))
-    return f"{container!r}/{name!r}"
 
 
 class VariableTracker:
@@ -76,7 +72,7 @@ class VariableTracker:
         if self._plan is None or node.op not in (*VARIABLE_OPERATORS, "CALL_ONCE"):
             return None
         if node.op == "VAR_HANDLE":
-            self._names[node.output] = _name(node)
+            self._names[node.output] = variable_name(node)
         if node.op in ("VAR_HANDLE", "CALL_ONCE"):
             return []
         name = self._names[node.input(0)]

@@ -8,6 +8,7 @@ import numpy as np
 
 from cldelegate.graph import Node, Tensor, opaque_type
 from cldelegate.planner.nodes import SAME
+from cldelegate.reader import limits
 from cldelegate.schema import tflite
 
 _PACKED = {opaque_type(name): name for name in ("INT4", "INT2", "UINT4")}
@@ -66,7 +67,8 @@ def _dequantized(tensor: Tensor) -> Tensor:
     real = data.astype(np.float32)
     if quantization.zero_points.any():
         real -= quantization.zero_points.reshape(along_axis)
-    real *= quantization.scales.reshape(along_axis)
+    with np.errstate(over="ignore"):
+        real *= quantization.scales.reshape(along_axis)
     return Tensor(tensor.shape, real.dtype, data=real, name=tensor.name)
 
 
@@ -98,17 +100,17 @@ def _drop_empty_parts(node: Node) -> None:
 
 
 def _as_transpose_conv(node: Node) -> Node:
-    """MediaPipe's operator takes the largest SAME output, and the smallest VALID one."""
+    """MediaPipe's operator has no input for the output's shape; the file's own counts unless it no longer fits."""
     data, weights = node.input(0), node.input(1)
     if len(data.shape) != 4 or len(weights.shape) != 4 or data.dynamic:
         raise RuntimeError(f"{node} failed to prepare: its input and weights must have a known shape of rank 4")
     options = node.options
-    sizes = []
-    for size, kernel, stride in zip(
-        data.shape[1:3], weights.shape[1:3], (options["stride_h"], options["stride_w"]), strict=True
-    ):
-        sizes.append(size * stride if options["padding"] == SAME else (size - 1) * stride + kernel)
-    shape = Tensor.constant(np.minimum([data.shape[0], *sizes, weights.shape[0]], 2**31 - 1), np.int32)
+    size, strides = np.array(data.shape[1:3]), np.array([options["stride_h"], options["stride_w"]])
+    is_same = options["padding"] == SAME
+    smallest = (size - 1) * strides + (1 if is_same else weights.shape[1:3])
+    stored = np.array(node.output.shape[1:3] if len(node.output.shape) == 4 else (0, 0))
+    sizes = np.where((smallest <= stored) & (stored < smallest + strides), stored, size * strides if is_same else smallest)
+    shape = Tensor.constant(np.minimum([data.shape[0], *sizes, weights.shape[0]], limits.MAX_ELEMENTS), np.int32)
     inputs = [shape, weights, data, node.optional_input(2)]
     options = {**tflite.default_options("TRANSPOSE_CONV"), **options}
     return replace(node, op="TRANSPOSE_CONV", inputs=inputs, options=options, custom_options=None, version=3)

@@ -9,7 +9,7 @@ import numpy as np
 
 from cldelegate.graph import Graph, Model, Signature
 from cldelegate.reader import limits
-from cldelegate.reader.checks import check_graph
+from cldelegate.reader.checks import check_graph, check_variables
 from cldelegate.reader.operators import read_operator, read_operator_code, read_tensor_list
 from cldelegate.reader.source import Source
 from cldelegate.reader.tensors import read_tensor
@@ -63,6 +63,7 @@ def _read(source: Source) -> Model:
         except ValueError as error:
             raise ValueError(f"subgraph {index}: {error}" if index else error) from None
     _link_subgraphs(graphs)
+    check_variables(graphs)
     signature_count = limits.check_count("signatures", root.SignatureDefsLength(), limits.MAX_SUBGRAPHS)
     signatures = dict(_read_signature(source, root.SignatureDefs(index), graphs) for index in range(signature_count))
     return Model(graphs, signatures, source.content, source.litert_only)

@@ -16,7 +16,44 @@ def check_graph(graph: Graph) -> None:
     for node in graph.nodes:
         if fault := operands_fault(node) or _options_fault(node) or scales_fault(node):
             raise ValueError(f"{node}: {fault}")
-    _check_data_flow(graph)
+    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
+    _check_data_flow(graph, writers)
+    for node in graph.nodes:
+        if node.op == "MaxUnpooling2D" and not _has_true_indices(node, writers):
+            raise ValueError(f"{node}: its indices must come from a MaxPoolingWithArgmax2D with the same window")
+
+
+def check_variables(graphs: list[Graph]) -> None:
+    """LiteRT copies out of a variable as many bytes as the reader's shape says, whatever was stored."""
+    stored: dict[str, int] = {}
+    reads = []
+    for graph in graphs:
+        names = {node.output: variable_name(node) for node in graph.nodes if node.op == "VAR_HANDLE"}
+        for node in graph.nodes:
+            if node.op == "READ_VARIABLE" and node.output.shape:
+                reads.append((names.get(node.input(0), ""), node))
+            elif node.op == "ASSIGN_VARIABLE" and (name := names.get(node.input(0))):
+                value = node.input(1)
+                if value.data is not None or (value.shape and -1 not in (value.signature or ())):
+                    stored[name] = min(value.size, stored.get(name, value.size))
+    for name, node in reads:
+        if node.output.size > stored.get(name, node.output.size):
+            raise ValueError(f"{node} reads {node.output.size} elements of a variable that is given {stored[name]}")
+
+
+def variable_name(handle: Node) -> str:
+    return "/".join(repr(handle.options[option] or b"") for option in ("container", "shared_name"))
+
+
+def _has_true_indices(unpooling: Node, writers: dict[Tensor, Node]) -> bool:
+    """XNNPACK writes wherever the indices say."""
+    pooling = writers.get(unpooling.input(1))
+    return (
+        pooling is not None
+        and pooling.op == "MaxPoolingWithArgmax2D"
+        and pooling.outputs[1] is unpooling.input(1)
+        and all(pooling.options[side] == unpooling.options[side] for side in ("filter_width", "filter_height"))
+    )
 
 
 def _options_fault(node: Node) -> str | None:
@@ -37,9 +74,8 @@ def _options_fault(node: Node) -> str | None:
     return None
 
 
-def _check_data_flow(graph: Graph) -> None:
+def _check_data_flow(graph: Graph, writers: dict[Tensor, Node]) -> None:
     """Operators run in the file's order, so each tensor needs one source, ahead of its readers."""
-    writers = {tensor: node for node in graph.nodes for tensor in node.outputs}
     written = set(graph.inputs)
 
     def check_readable(tensor: Tensor, reader: object) -> None:

@@ -15,6 +15,7 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**31 - 1
 MAX_TENSOR_BYTES = 2**32
 MAX_EXPANDED_BYTES = 2**31  # constants that are made at load, beyond those in the file
+MAX_LOOP_TURNS = 2**22  # of a WHILE whose count follows from constants
 MAX_STEP = 2**15 - 1  # a convolution's stride or dilation, which LiteRT keeps in 16 bits
 MAX_WINDOW = 2**24  # a pooling window or its stride
 
