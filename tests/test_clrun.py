@@ -3,8 +3,10 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import zipfile
 from importlib import resources
 from pathlib import Path
 
@@ -107,6 +109,15 @@ def test_scores_are_dequantized_and_named_from_the_metadata():
     assert found[0]["label"]
 
 
+def test_a_model_whose_own_labels_do_not_fit_runs_without_them():
+    shutil.copyfile(DIGITS, "m.tflite")
+    with zipfile.ZipFile("m.tflite", "a") as archive, pytest.warns(UserWarning, match="Duplicate"):
+        archive.writestr(archive.namelist()[0], "one\ntwo")
+    document = report(f"m.tflite -i {DIGIT}")
+    assert "names 2 classes, but the model has 10" in document["warnings"][0]
+    assert document["results"][0]["answers"][0]["findings"][0]["label"] is None
+
+
 def test_inputs_go_by_name_position_or_archive():
     subtraction()
     np.save("five.npy", np.full((2, 3), 5))
@@ -147,8 +158,10 @@ def test_a_mask_of_class_numbers_checks_its_labels():
     assert "names 2 classes, but the model has 3" in clrun("m.tflite -l labels.txt", 1).stderr
 
 
-@pytest.mark.parametrize("scaling", ["--mean 0 --std 255", "--mean 127.5 --std 127.5", "--mean 120,110,100 --std 58"])
-@pytest.mark.parametrize("shape", [(1, 6, 8, 3), (1, 3, 6, 8)])
+@pytest.mark.parametrize(
+    "scaling", ["--mean 0 --std 255", "--mean 127.5 --std 127.5", "--mean 120,110,100 --std 58 --bgr"]
+)
+@pytest.mark.parametrize("shape", [(1, 6, 8, 3), (1, 3, 6, 8), (6, 8, 3)])
 def test_an_image_output_is_scaled_like_the_input(scaling, shape):
     builder = Builder()
     save(builder, builder.op("MUL", [builder.input(shape), 1.0]))

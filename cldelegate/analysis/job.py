@@ -6,7 +6,7 @@ import functools
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from cldelegate.analysis.profile import describe_profile, trace
 from cldelegate.analysis.report import Report, Result, Value
 from cldelegate.graph import Shape
 from cldelegate.media import folders, outputs
-from cldelegate.media.answers import Reading
+from cldelegate.media.answers import Answer, Reading
 from cldelegate.media.inputs import Input, Source, naming, read_inputs, seeded_inputs
 from cldelegate.media.labels import Labels
 from cldelegate.media.ports import Port
@@ -129,9 +129,12 @@ class _Work:
             self.model.class_count,
             job.top,
             job.threshold,
+            job.normalization,
+            job.bgr,
         )
         device = self.model.interpreter.device
         self.report = Report(str(job.model), job.signature, job.precision, device.name if device else LITERT)
+        self.report.warnings = self.model.warnings
         self.first_run: float | None = None
         self.latest: Arrays | None = None  # the last inputs that ran
 
@@ -167,18 +170,27 @@ class _Work:
         result.outputs = [_summary(port, values[port.name]) for port in self.model.outputs]
         photo = next((value.photo for value in inputs.values() if value.photo), None)
         wants_picture = any(path.suffix.lower() in outputs.PICTURE_SUFFIXES for path in destinations)
-        result.answers = self.reading.answers(values, expect_pictures=photo is not None or wants_picture)
+        result.answers = self._answers(values, expect_pictures=photo is not None or wants_picture)
         contents = []
         for path in destinations:
             with naming(path):
-                contents.append(
-                    outputs.encode(path, values, result.answers, self.reading, photo, self.job.normalization)
-                )
+                contents.append(outputs.encode(path, values, result.answers, self.reading, photo))
         for path, content in zip(destinations, contents, strict=True):
             outputs.write_whole(path, content)
             result.written.append(str(path))
         if self.job.compare:
             result.comparison = self.comparer.compare(arrays, values)
+
+    def _answers(self, values: Arrays, expect_pictures: bool) -> list[Answer]:
+        """Labels that the user gave must fit. Where the model's own do not, it still runs, without them."""
+        try:
+            return self.reading.answers(values, expect_pictures)
+        except ValueError as misfit:
+            if not self.reading.packed_labels:
+                raise
+            self.report.warnings.append(f"{misfit}; so its labels are not used")
+            self.reading = replace(self.reading, packed_labels={})
+            return self.reading.answers(values, expect_pictures)
 
     def _invoke(self, arrays: Arrays) -> Arrays:
         """Every file meets the model in its first state, so that no result depends on the files before it."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,10 @@ class LoadedModel:
     def __init__(self, content: bytes, signature: str | None = None, **options: Any) -> None:
         self.content, self.signature, self.options = content, signature, options
         self._open()
-        metadata = read_metadata(content) if self.subgraph.index == 0 else Metadata()
+        self.warnings: list[str] = []
+        metadata = Metadata()
+        with self._optional():
+            metadata = read_metadata(content) if self.subgraph.index == 0 else metadata
         self.inputs = self._ports("inputs", self.subgraph.inputs, metadata.inputs)
         self.outputs = self._ports("outputs", self.subgraph.outputs, metadata.outputs)
 
@@ -67,11 +71,12 @@ class LoadedModel:
 
     def packed_labels(self) -> dict[str, Labels]:
         """The label files in the model, by the output that each is for."""
-        return {
-            port.name: Labels.parse(content, f"{name} in the model")
-            for port in self.outputs
-            if (name := port.metadata.label_file) and (content := read_packed_file(self.content, name))
-        }
+        labels = {}
+        for port in self.outputs:
+            if (name := port.metadata.label_file) and (content := read_packed_file(self.content, name)):
+                with self._optional():
+                    labels[port.name] = Labels.parse(content, f"{name} in the model")
+        return labels
 
     def class_count(self, port: Port) -> int | None:
         """How many classes there are to choose from, for an output that holds class numbers."""
@@ -89,6 +94,14 @@ class LoadedModel:
     @functools.cached_property
     def _class_counts(self) -> dict[int | None, int]:
         return class_counts(self.graph)
+
+    @contextmanager
+    def _optional(self) -> Iterator[None]:
+        """A model runs even if what describes it cannot be read."""
+        try:
+            yield
+        except ValueError as error:
+            self.warnings.append(f"{error}; so it is not used")
 
     def _ports(self, side: str, indices: Sequence[int], metadata: Sequence[TensorMetadata]) -> list[Port]:
         keys = [key for key in self.file.signatures if self.file.signature_subgraph(key) == self.subgraph.index]

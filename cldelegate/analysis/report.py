@@ -153,6 +153,7 @@ class Report:
     baseline: Baseline | None = None
     plan: PlanReport | None = None
     profile: list[Timing] | None = None  # slowest first
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:

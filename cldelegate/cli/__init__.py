@@ -129,6 +129,8 @@ def _run(job: "Job", as_json: bool) -> bool:
 
     with ProgressBar() as progress:
         report = run(job, progress, announce)
+    for warning in report.warnings:
+        _complain(f"warning: {warning}")
     if as_json:
         print(report.to_json())
     else:

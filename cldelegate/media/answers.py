@@ -9,6 +9,7 @@ import numpy as np
 
 from cldelegate.media.labels import Labels
 from cldelegate.media.ports import Port, image_layout
+from cldelegate.schema.metadata import Normalization
 
 DEFAULT_TOP = 5
 DEFAULT_THRESHOLD = 0.5
@@ -44,6 +45,8 @@ class Reading:
     class_count: Callable[[Port], int | None] = lambda port: None  # of an output that holds class numbers
     top: int | None = None
     threshold: float | None = None
+    normalization: Normalization | None = None  # of input images, where the user gave one
+    bgr: bool = False
 
     def answers(self, outputs: Mapping[str, np.ndarray], expect_pictures: bool = True) -> list[Answer]:
         """Unless pictures are expected, a grid with no labels is taken for features."""
@@ -65,12 +68,17 @@ class Reading:
 
     def grid(self, port: Port, array: np.ndarray) -> np.ndarray | None:
         """The real values of the first item of a picture-shaped output, as [rows, columns, channels]."""
-        layouts = [layout for source in self.input_ports if (layout := image_layout(source.shape))]
-        if array.ndim == 3 and array.shape[0] == 1 and array.dtype.kind in "iu" and not port.scale:
+        source = next((source for source in self.input_ports if image_layout(source.shape)), None)
+        layout = image_layout(source.shape) if source else None
+        if array.ndim == 3 and array.shape[0] == 1:  # [1, rows, columns], or a sequence of vectors
+            sides = (source.shape[layout.rows], source.shape[layout.columns]) if source and layout else (0, 1)
+            if not _holds_class_numbers(port) and array.shape[1] * sides[1] != array.shape[2] * sides[0]:
+                return None
             grid = array[0, ..., None]
-        elif array.ndim == 4 and len(array):
-            channels_first = layouts and layouts[0].channels_first and array.shape[3] > array.shape[1]
-            grid = array[0].transpose(1, 2, 0) if channels_first else array[0]
+        elif array.ndim in (3, 4) and len(array) and (array.ndim == 4 or (source and len(source.shape) == 3)):
+            grid = array[0] if array.ndim == 4 else array
+            if layout and layout.channels_first and grid.shape[2] > grid.shape[0]:
+                grid = grid.transpose(1, 2, 0)
         else:
             return None
         return port.real(grid) if min(grid.shape[:2]) >= SMALLEST_PICTURE and grid.size else None
@@ -111,7 +119,9 @@ class Reading:
         if grid is None:
             return []
         channels, labels = grid.shape[2], self._labels(port)
-        numbers = channels == 1 and _holds_class_numbers(port)
+        numbers = (
+            channels == 1 and _holds_class_numbers(port) and (port.dtype.itemsize > 1 or array.ndim == 3 or labels)
+        )
         if not (labels or numbers) and (channels == 1 or (channels == 3 and not _are_probabilities(grid))):
             return [Answer("image", port.name)]
         indices, counts = np.unique(class_map(grid), return_counts=True)
@@ -158,7 +168,7 @@ def class_map(grid: np.ndarray) -> np.ndarray:
 
 
 def _holds_class_numbers(port: Port) -> bool:
-    return port.dtype.kind == "i" and port.dtype.itemsize >= 4 and not port.scale
+    return port.dtype.kind in "iu" and not port.scale
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:

@@ -22,9 +22,8 @@ def draw(
     reading: Reading,
     outputs: Mapping[str, np.ndarray],
     photo: Photo | None,
-    normalization: Normalization | None = None,
 ) -> Image.Image:
-    """The first answer that is a picture. Boxes and masks are drawn on `photo`, which `normalization` scaled."""
+    """The first answer that is a picture. Boxes and masks are drawn on `photo`."""
     for answer in answers:
         if answer.kind == "detections":
             return _boxes(answer.findings, photo.upright() if photo else Image.new("RGB", (512, 512)))
@@ -33,7 +32,7 @@ def draw(
         if grid is not None and answer.kind == "mask":
             return _mask(class_map(grid), photo)
         if grid is not None:
-            return _image(grid, port, normalization or reading.input_ports[0].metadata.normalization)
+            return _image(grid, port, reading)
     shapes = ", ".join(str(list(array.shape)) for array in outputs.values())
     raise ValueError(f"no output ({shapes}) is an image, a mask or detections; write a .npz file instead")
 
@@ -68,14 +67,39 @@ def _mask(classes: np.ndarray, photo: Photo | None) -> Image.Image:
     return Image.blend(photo.upright(), mask.resize(photo.size, Image.Resampling.NEAREST), 0.5) if photo else mask
 
 
-def _image(grid: np.ndarray, port: Port, input_scaling: Normalization | None) -> Image.Image:
-    """Scaled as the metadata says, else like the input, else by the first usual range that holds the values."""
-    candidates = [port.metadata.normalization] if port.metadata.normalization else [input_scaling, *USUAL_SCALINGS]
-    if grid.shape[2] == 1 and not port.metadata.normalization and grid.min() >= 0 and grid.max() <= 1:
-        candidates = [USUAL_SCALINGS[0]]  # a matte, whatever the input's range
-    for scaling in candidates:
-        if scaling and {len(scaling.mean), len(scaling.std)} <= {1, grid.shape[2]}:
-            pixels = np.nan_to_num(grid * np.array(scaling.std, np.float32) + np.array(scaling.mean, np.float32))
-            if ((pixels > -32) & (pixels < 288)).mean() > 0.95 and (pixels.max() > 2 or grid.max() < 2 / 255):
-                break
-    return Image.fromarray(np.clip(np.rint(pixels), 0, 255).astype(np.uint8).squeeze())
+def _image(grid: np.ndarray, port: Port, reading: Reading) -> Image.Image:
+    grid = np.nan_to_num(grid.astype(np.float32), posinf=0, neginf=0)
+    scaling = port.metadata.normalization
+    if not (scaling and _suits(scaling, grid)):
+        scaling = _likely_scaling(grid, reading)
+    pixels = np.clip(np.rint(_pixels(grid, scaling)), 0, 255).astype(np.uint8)
+    return Image.fromarray((pixels[..., ::-1] if reading.bgr else pixels).squeeze())
+
+
+def _likely_scaling(grid: np.ndarray, reading: Reading) -> Normalization:
+    """Like the input's, else the first usual one that holds the values, else from their least to their greatest."""
+    low, high = float(grid.min()), float(grid.max())
+    if grid.shape[2] == 1 and low >= 0 and high <= 1:
+        return USUAL_SCALINGS[0]  # a matte, whatever the input's range
+    sample = grid[:: len(grid) // 64 + 1]
+    for scaling in (reading.normalization, *map(_input_scaling, reading.input_ports), *USUAL_SCALINGS):
+        if scaling and _suits(scaling, grid):
+            pixels = _pixels(sample, scaling)
+            if ((pixels > -32) & (pixels < 288)).mean() > 0.95 and (pixels.max() > 2 or high < 2 / 255):
+                return scaling
+    gain = 255 / ((high - low) or 1)
+    return Normalization((-low * gain,), (gain,))
+
+
+def _input_scaling(port: Port) -> Normalization | None:
+    if port.metadata.normalization or not port.scale or port.dtype.itemsize > 1:
+        return port.metadata.normalization
+    return Normalization((port.zero_point - np.iinfo(port.dtype).min,), (1 / port.scale,))
+
+
+def _suits(scaling: Normalization, grid: np.ndarray) -> bool:
+    return {len(scaling.mean), len(scaling.std)} <= {1, grid.shape[2]}
+
+
+def _pixels(grid: np.ndarray, scaling: Normalization) -> np.ndarray:
+    return grid * np.array(scaling.std, np.float32) + np.array(scaling.mean, np.float32)

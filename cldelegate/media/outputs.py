@@ -13,7 +13,6 @@ import numpy as np
 from cldelegate.media.answers import Answer, Reading
 from cldelegate.media.inputs import naming
 from cldelegate.media.text import printable
-from cldelegate.schema.metadata import Normalization
 
 if TYPE_CHECKING:
     from cldelegate.media.photo import Photo
@@ -64,7 +63,6 @@ def encode(
     answers: Sequence[Answer],
     reading: Reading,
     photo: Photo | None = None,
-    normalization: Normalization | None = None,
 ) -> bytes:
     """The content of the kind of file that the path's suffix asks for."""
     buffer, suffix = io.BytesIO(), path.suffix.lower()
@@ -82,7 +80,7 @@ def encode(
     else:
         from cldelegate.media import drawing
 
-        drawing.save(drawing.draw(answers, reading, outputs, photo, normalization), buffer, suffix)
+        drawing.save(drawing.draw(answers, reading, outputs, photo), buffer, suffix)
     return buffer.getvalue()
 
 
