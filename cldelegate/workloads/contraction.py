@@ -15,6 +15,7 @@ from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
 from cldelegate.workloads.addressing import Addressing, Product, address_table
 from cldelegate.workloads.contraction_tiles import Problem, TileChoice, contraction_tilings
+from cldelegate.workloads.cpu_tiles import cpu_tilings
 from cldelegate.workloads.engines import Engine
 from cldelegate.workloads.sweep import ceil_div, vector_columns
 
@@ -59,7 +60,7 @@ class Contraction(Kernel):
         return f"{kind} {engine.elements} {engine.sum_type} {shape}{' window' * p.is_windowed}{' sums' * p.sums_inputs}"
 
     def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
-        return contraction_tilings(self.problem, target, finish_cost, tile_rows)
+        return (cpu_tilings if target.is_cpu else contraction_tilings)(self.problem, target, finish_cost, tile_rows)
 
     def setup(self, tiling: Tiling) -> Formula | None:
         return address_table(self.addressing) if tiling.choice.indirect else None

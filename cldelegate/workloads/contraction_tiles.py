@@ -60,7 +60,7 @@ class TileChoice(NamedTuple):
 
 def contraction_tilings(problem: Problem, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
     has_table = problem.is_windowed and problem.batches * problem.rows * problem.taps <= MAX_TABLE_ENTRIES
-    for choice in _cpu_choices(problem, target, tile_rows) if target.is_cpu else _gpu_choices(problem, target):
+    for choice in _gpu_choices(problem, target):
         if tile_rows in (None, min(choice.tile_rows, problem.rows)):
             for indirect in range(1 + has_table):
                 yield _estimate(problem, target, finish_cost, choice._replace(indirect=indirect))
@@ -90,19 +90,6 @@ def _gpu_choices(problem: Problem, target: Target) -> Iterator[TileChoice]:
                 yield from (choice._replace(ahead=ahead) for ahead in range(1, deepest + 1))
 
 
-def _cpu_choices(problem: Problem, target: Target, tile_rows: int | None) -> Iterator[TileChoice]:
-    blocks = problem.engine.blocks(problem.columns)
-    registers = target.registers // target.vector_width // (2 if problem.engine.sum_type == "long" else 1)
-    for own_blocks in range(1, min(blocks, 4) + 1):
-        most = min(registers // own_blocks, 8, problem.rows)
-        for rows in {most, max(1, most - 1), floor_power(most)}:
-            all_rows, all_columns = ceil_div(problem.rows, rows), ceil_div(blocks, own_blocks)
-            passes = {1, 4, 16, all_rows} if tile_rows is None else {ceil_div(tile_rows, rows)}
-            for row_passes, column_passes in itertools.product(sorted(passes), sorted({1, all_columns})):
-                if row_passes <= all_rows:
-                    yield TileChoice(rows, own_blocks, 1, 1, 1, 1, row_passes=row_passes, column_passes=column_passes)
-
-
 def _step_cost(problem: Problem, target: Target, choice: TileChoice) -> tuple[float, float, float]:
     """A work-item's instructions, loads and matrix instructions in one step."""
     engine = problem.engine
@@ -110,7 +97,7 @@ def _step_cost(problem: Problem, target: Target, choice: TileChoice) -> tuple[fl
         products = choice.rows * (choice.blocks * target.instructions_per(engine.width) + problem.sums_inputs)
         unpacking = (engine.per_word > 1) * engine.per_word * (choice.rows + choice.blocks * engine.width)
         loads = choice.rows + choice.blocks * engine.words
-        return engine.words * (products * engine.per_word + unpacking) + (0 if target.is_cpu else loads + 4), loads, 0
+        return engine.words * (products * engine.per_word + unpacking) + loads + 4, loads, 0
     tiles = choice.blocks * engine.matrix_tiles
     products = choice.rows // 2 * (tiles + problem.sums_inputs) * engine.words // 2
     addressing = choice.rows * (10 if problem.is_windowed else 3) + 2 * tiles + 10 + 10 * problem.is_windowed
@@ -139,8 +126,6 @@ def _estimate(problem: Problem, target: Target, finish_cost: int, choice: TileCh
         per_tap = choice.rows * (4 if choice.indirect else 9) * problem.is_windowed
         latency = (steps / 2 + choice.indirect * problem.taps / 2) * target.load_latency
         length = 2 * instructions + per_tap
-        if target.is_cpu:  # fewer than 8 independent sums leave the multipliers idle
-            step = max(step, 4)
     busy = steps * step + target.cycles(starting + problem.taps * per_tap, 0) + target.cycles(finishing, 2 * vectors)
     latency += target.load_latency
     scratch = EXCHANGE_BYTES * target.group_size * (engine.is_matrix and target.dialect == "portable")

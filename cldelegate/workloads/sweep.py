@@ -63,14 +63,41 @@ class Sweep(Kernel):
         return True
 
     def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
+        return (self._cpu_tilings if target.is_cpu else self._gpu_tilings)(target, finish_cost, tile_rows)
+
+    def _cpu_tilings(self, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
+        """A tile is some whole runs."""
+        width = vector_width(self.columns, target)
+        vectors = ceil_div(self.columns, width)
+        for run, spread in self.variants(target):
+            if tile_rows is None:
+                runs = max(1, min(256 // vectors, self.runs(run) // (4 * target.compute_units)))
+            elif tile_rows % run == 0 and self.has_adjacent_runs(run):
+                runs = tile_rows // run
+            else:
+                continue
+            effort = self.effort(run, spread, 1)
+            cycles = max(effort.instructions + run * (finish_cost + 4), effort.loads + run) / 2
+            output_bytes = runs * run * self.columns * self.stored_itemsize
+            yield Tiling(
+                SweepChoice(run, spread, runs * vectors),
+                tile_rows,
+                row_tiles=ceil_div(self.runs(run), runs),
+                column_tiles=1,
+                busy=runs * vectors * cycles,
+                latency=0,
+                input_bytes=output_bytes * self.inputs_per_output,
+                other_bytes=0,
+                output_bytes=output_bytes,
+            )
+
+    def _gpu_tilings(self, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
         width = vector_width(self.columns, target)
         vectors = ceil_div(self.columns, width)
         for run, spread in self.variants(target):
             total, workers = self.runs(run) * vectors, target.group_size // spread
             if tile_rows is not None:
                 sizes = [tile_rows // run * vectors] if tile_rows % run == 0 and self.has_adjacent_runs(run) else []
-            elif target.is_cpu:
-                sizes = [vectors * max(1, min(256 // vectors, self.runs(run) // (4 * target.compute_units)))]
             else:
                 sizes = [workers * passes for passes in (1, 2, 4)]
             effort = self.effort(run, spread, width)
