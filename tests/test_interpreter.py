@@ -82,6 +82,12 @@ def test_a_tensor_that_was_fused_away_is_a_clear_error(device):
         interpreter.set_tensor(2, np.zeros(8, np.float32))
 
 
+def test_a_resource_has_no_value_to_get():
+    interpreter = Interpreter(model_content=models.accumulator(), device="litert")
+    with pytest.raises(ValueError, match="allocate_tensors"):
+        interpreter.get_tensor(interpreter._get_ops_details()[1]["outputs"][0])
+
+
 def test_an_empty_result_is_returned(device):
     [found] = run_interpreter(Interpreter(model_content=models.dynamic_output()), [np.zeros(6, np.float32)])
     assert (found.shape, found.dtype) == ((0, 1), np.int64)

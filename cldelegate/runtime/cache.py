@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import mmap
 import os
 import stat
 import threading
@@ -59,8 +60,8 @@ def load(name: str) -> memoryview | None:
         with open(path, "rb") as file:
             if not (_trusted(path.parent.stat()) and _trusted(os.fstat(file.fileno()))):
                 return None
-            stored = memoryview(file.read())
-    except OSError:
+            stored = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))  # replaced, but never changed
+    except (OSError, ValueError):  # ValueError: it is empty
         return None
     content = stored[:-_CHECKSUM_BYTES]
     if stored[-_CHECKSUM_BYTES:] != _checksum(name, content):

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import atexit
 import dataclasses
 import functools
 import importlib.metadata
 import operator
 import os
 import platform
+import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import pyopencl as cl
@@ -165,6 +169,7 @@ def _can_build(device: Device) -> bool:
 @functools.cache
 def _discover() -> tuple[Device, ...]:
     devices: list[Device] = []
+    _give_pocl_a_folder()
     with _pypi_runtime_visible():
         try:
             platforms = cl.get_platforms()
@@ -178,6 +183,16 @@ def _discover() -> tuple[Device, ...]:
         except cl.Error:
             continue  # one broken driver must not hide the others
     return tuple(devices)
+
+
+def _give_pocl_a_folder() -> None:
+    """PoCL compiles in a folder under the user's cache, and hides its devices if it cannot write there."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl")
+    nearest = next((path for path in (usual, *usual.parents) if os.path.exists(path)), usual)
+    if "POCL_CACHE_DIR" not in os.environ and not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+        with suppress(OSError):
+            os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="cldelegate-")
+            atexit.register(lambda: inherited_by_fork() or shutil.rmtree(folder, ignore_errors=True))
 
 
 @contextmanager

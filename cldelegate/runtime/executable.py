@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import statistics
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -81,7 +80,7 @@ class Executable:
         self.run()
         samples = [[seconds for step in self._runs for seconds in step.timed_run()] for _ in range(runs)]
         launches = [launch for step in self.plan.steps if isinstance(step, DeviceStep) for launch in step.launches]
-        return list(zip(launches, map(statistics.median, zip(*samples, strict=True)), strict=True))
+        return list(zip(launches, np.median(samples, axis=0).tolist(), strict=True))
 
     def _prepare_device(self, device: Device | None, shared: SharedBuffers) -> list[_DeviceRun]:
         assert device is not None, "the plan needs a device"

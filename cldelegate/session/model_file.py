@@ -32,6 +32,7 @@ class ModelFile:
             experimental_op_resolver_type=litert.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES,
             experimental_compress_quantization_zero_points=compress_zero_points,
         )
+        self._constants: dict[int, dict[int | None, np.ndarray | None]] = {}
         self.subgraph_count: int = self._outline.num_subgraphs()
         self.signatures: dict[str, dict[str, dict[str, int]]] = self._outline._get_full_signature_list()
 
@@ -71,7 +72,9 @@ class ModelFile:
         return list(self._outline._get_ops_details())
 
     def constant(self, index: int, subgraph: int) -> np.ndarray | None:
-        try:
-            return np.asarray(self._outline.get_tensor(index, subgraph))
-        except ValueError:
-            return None
+        """A copy of a numeric constant. LiteRT's own get_tensor can crash on resources and packed types."""
+        if subgraph not in self._constants:
+            tensors = self.model.subgraphs[subgraph].tensors()
+            self._constants[subgraph] = {tensor.index: tensor.data for tensor in tensors if tensor.is_numeric}
+        data = self._constants[subgraph].get(index)
+        return None if data is None else data.copy()

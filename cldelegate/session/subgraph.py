@@ -114,12 +114,12 @@ class Subgraph:
             executable = self._executable
             if executable is not None and not self._unfinished and index in executable.plan.slots and index >= 0:
                 return executable.read(index)
-            constant = self._file.constant(operator.index(index), self.index)
+            constant = self._constant(index)
             return self._holder(index).read(index) if constant is None else constant
 
     def view(self, index: int) -> np.ndarray:
         with self.lock:
-            constant = None if index in self._writable else self._file.constant(operator.index(index), self.index)
+            constant = self._constant(index)
             if constant is not None:
                 constant.flags.writeable = False  # no write would reach the packed weights
                 return constant
@@ -226,6 +226,11 @@ class Subgraph:
                 "keep only the function that tensor() returns, or a copy of the array"
             )
 
+    def _constant(self, index: int) -> np.ndarray | None:
+        """Inputs and results are told apart without parsing the model, which a start from the cache never does."""
+        has_slot = self._executable is not None and index in self._executable.plan.slots
+        return None if has_slot else self._file.constant(operator.index(index), self.index)
+
     def _holder(self, index: int) -> Executable:
         """The executable, if it has valid data for this tensor."""
         name = self._file.tensor_details(operator.index(index), self.index)["name"]
@@ -242,7 +247,7 @@ class Subgraph:
         return self._executable
 
     def _checked_value(self, index: int, value: Any) -> np.ndarray:
-        if index not in self.inputs and self._file.constant(operator.index(index), self.index) is not None:
+        if self._constant(index) is not None:
             raise ValueError(f"cannot set tensor {index}: it is a constant")
         self._holder(index)
         details, array = self.details(index), np.asarray(value)
