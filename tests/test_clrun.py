@@ -19,7 +19,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import cldelegate
-from cldelegate.analysis import devices
+from cldelegate import Interpreter
+from cldelegate.analysis import devices, model
 from cldelegate.analysis.compare import difference
 from cldelegate.cli import app
 from cldelegate.graph import Tensor, opaque_type
@@ -308,6 +309,17 @@ def test_nan_matches_only_nan():
     assert not difference("", special, special, 0).departs
     assert difference("", special, np.float32([1, np.inf, 1]), 0.5).departs
     assert difference("", np.float32([np.nan, 1, 1]), special, 0.5).departs
+
+
+def test_device_options_reach_the_interpreter(monkeypatch):
+    given = {}
+    monkeypatch.setattr(model, "Interpreter", lambda **options: given.update(options) or Interpreter(**options))
+    clrun(f"{DIGITS} --device litert --tune --precision fp16 --threads 1")
+    assert [given[name] for name in ("device", "tune", "precision", "num_threads")] == ["litert", True, "fp16", 1]
+
+
+def test_a_stored_report_of_version_1_stays_valid():
+    jsonschema.validate(json.loads((ROOT / "tests/data/report_v1.json").read_text()), SCHEMA)
 
 
 def test_json_has_no_nan():

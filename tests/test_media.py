@@ -85,6 +85,7 @@ def test_images_follow_the_layout_of_the_input(saved):
     np.testing.assert_array_equal(read(path, port((1, 3, 30, 40), "uint8"))[0], PIXELS.transpose(2, 0, 1))
     np.testing.assert_array_equal(read(path, port((1, 30, 40, 3), "uint8"), bgr=True)[0], PIXELS[..., ::-1])
     np.testing.assert_array_equal(read(path, port((1, 1, 1, 3), "uint8", free_axes=(0, 1, 2)))[0], PIXELS)
+    np.testing.assert_array_equal(read(path, port((1, PIXELS.size), "uint8"))[0], PIXELS.ravel())
 
 
 def test_colours_under_transparency_play_no_part(saved):

@@ -121,6 +121,8 @@ class _Work:
             content = job.model.read_bytes()
         self.model, self.startup = timed(lambda: self._load(content))
         self.model.fix_shapes(job.shapes)
+        if not job.inputs or len(job.shapes) == len(self.model.inputs):  # refuses a huge shape before it is filled
+            self.startup += timed(self.model.allocate)[1]
         self.reading = Reading(
             self.model.outputs,
             self.model.inputs,
@@ -196,15 +198,7 @@ class _Work:
         """Every file meets the model in its first state, so that no result depends on the files before it."""
         if self.first_run is not None:
             self.model.reset()
-        try:
-            _, allocation = timed(lambda: self.model.allocate(arrays))
-        except (ValueError, RuntimeError) as error:
-            unset = [p for p in self.model.inputs if any(arrays[p.name].shape[a] == 1 for a in p.free_axes if a)]
-            if not unset or "fallback" in str(error):
-                raise
-            raise ValueError(
-                f"input {unset[0]} has sizes that are left open; give them with --shape ({error})"
-            ) from error
+        _, allocation = timed(lambda: self.model.allocate(arrays))
         values, seconds = timed(lambda: self.model(arrays))
         if self.first_run is None:
             self.startup, self.first_run = self.startup + allocation, seconds

@@ -54,10 +54,18 @@ class LoadedModel:
             port = find_port(self.inputs, str(position) if name is None else name)
             self.inputs[self.inputs.index(port)] = dataclasses.replace(port, shape=shape, free_axes=())
 
-    def allocate(self, inputs: Arrays) -> None:
-        for port in self.inputs:
-            self.subgraph.resize(port.index, inputs[port.name].shape)
-        self.subgraph.allocate()
+    def allocate(self, inputs: Arrays | None = None) -> None:
+        """For the shapes of these arrays, or else for those of the ports."""
+        shapes = {port: inputs[port.name].shape if inputs else port.shape for port in self.inputs}
+        for port, shape in shapes.items():
+            self.subgraph.resize(port.index, shape)
+        try:
+            self.subgraph.allocate()
+        except (ValueError, RuntimeError) as error:
+            unset = [port for port, shape in shapes.items() if any(shape[axis] == 1 for axis in port.free_axes if axis)]
+            if inputs or not unset or "fallback" in str(error):
+                raise
+            raise ValueError(f"input {unset[0]} leaves sizes open; give them with --shape ({error})") from error
 
     def __call__(self, inputs: Arrays) -> dict[str, np.ndarray]:
         for port in self.inputs:

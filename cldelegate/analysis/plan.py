@@ -47,10 +47,17 @@ def shape_text(shape: Shape) -> str:
 
 def graphviz(plan: PlanReport) -> str:
     """A box for each partition, with its work in the order of execution, and between them the tensors that cross."""
-    lines = ["digraph plan {", '  node [shape=box, style=filled, fillcolor=white, fontname="sans-serif"];']
+    lines = [
+        "digraph plan {",
+        "  compound=true;",
+        '  node [shape=box, style=filled, fillcolor=white, fontname="sans-serif"];',
+    ]
     tensors = dict.fromkeys(name for part in plan.partitions for name in (*part.inputs, *part.outputs))
     identifiers = {name: f"tensor{number}" for number, name in enumerate(tensors)}
-    lines += [f"  {identifiers[name]} [shape=ellipse, label={_quoted(name)}];" for name in tensors]
+    lines += [
+        f"  {identifiers[name]} [shape=ellipse, label={_quoted(name if len(name) < 60 else '...' + name[-57:])}];"
+        for name in tensors
+    ]
     for number, partition in enumerate(plan.partitions, 1):
         labels = list(_labels(partition)) or [_quoted("copies")]
         nodes = [f"work{number}_{position}" for position in range(len(labels))]
@@ -59,8 +66,8 @@ def graphviz(plan: PlanReport) -> str:
         lines += [f"    {node} [label={label}];" for node, label in zip(nodes, labels, strict=True)]
         lines += [f"    {before} -> {after} [style=dotted];" for before, after in itertools.pairwise(nodes)]
         lines.append("  }")
-        lines += [f"  {identifiers[name]} -> {nodes[0]};" for name in partition.inputs]
-        lines += [f"  {nodes[-1]} -> {identifiers[name]};" for name in partition.outputs]
+        lines += [f"  {identifiers[name]} -> {nodes[0]} [lhead=cluster{number}];" for name in partition.inputs]
+        lines += [f"  {nodes[-1]} -> {identifiers[name]} [ltail=cluster{number}];" for name in partition.outputs]
     return "\n".join([*lines, "}\n"])
 
 
@@ -75,4 +82,4 @@ def _labels(partition: Partition) -> Iterator[str]:
 def _quoted(*lines: str) -> str:
     """Graphviz reads backslash escapes and HTML entities even in a plain quoted string."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(printable(line[:200]).translate(escapes) for line in lines) + '"'
+    return '"' + "\\n".join(printable(line[:500]).translate(escapes) for line in lines) + '"'

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
+
 import numpy as np
 
 from cldelegate.media.photo import Photo
@@ -15,6 +18,10 @@ def image_tensor(photo: Photo, port: Port, normalization: Normalization | None, 
     """Stretched to the input's size, unless the model leaves the size open. Each item of a batch gets the picture."""
     layout = image_layout(port.shape)
     if layout is None:
+        for channels in (1, 3):  # a flattened image, as a dense first layer takes, has to be of the right size
+            if len(port.shape) <= 2 and port.size == math.prod(photo.size) * channels:
+                folded = dataclasses.replace(port, shape=(*photo.size[::-1], channels), free_axes=())
+                return image_tensor(photo, folded, normalization, bgr).reshape(port.shape)
         raise ValueError(f"input {port} is not shaped like an image")
     shape, channels = list(port.shape), port.shape[layout.channels]
     for axis, length in zip((layout.columns, layout.rows), photo.size, strict=True):
