@@ -13,9 +13,10 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_cache(tmp_path_factory):
-    """Tests, and the processes that they start, never see the user's cache."""
+    """Tests, and the processes that they start, never see the user's cache or tuning files."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CLDELEGATE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CLDELEGATE_TUNING", str(tmp_path_factory.mktemp("tuning")))
         patch.delenv("CLDELEGATE_CACHE_MB", raising=False)
         yield
 

@@ -148,7 +148,7 @@ def test_choosing_a_device(device, monkeypatch):
 def test_without_opencl_litert_runs_the_model_after_one_notice(monkeypatch, capfd):
     monkeypatch.setattr(devices, "_discover", tuple)
     monkeypatch.delenv("CLDELEGATE_DEVICE", raising=False)
-    devices._notice.cache_clear()
+    devices.notice.cache_clear()
     model = models.convolutions()
     for _ in range(2):
         assert_right(Interpreter(model_content=model), model, SIZES[0])

@@ -76,7 +76,7 @@ def run(job: Job, progress: Progress = silent, on_result: Callable[[Result], Non
         [path for paths in (*destinations.values(), (job.graph, job.trace)) for path in paths if path],
         [*also_read, *(source.path for sources in runs.values() for source in sources)],
     )
-    progress("Loading", 0, None)
+    progress("Tuning" if job.tune else "Loading", 0, None)
     work = _Work(job, progress)
     for name, read in zip(runs, _read_ahead([functools.partial(work.read, s) for s in runs.values()]), strict=True):
         progress("Running", len(work.report.results), len(runs) if many else None)

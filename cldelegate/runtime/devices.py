@@ -119,16 +119,16 @@ def _check_process() -> None:
 
 def _default_device() -> Device | None:
     if inherited_by_fork():
-        _notice(f"running on LiteRT alone, since {FORK_ADVICE}")
+        notice(f"running on LiteRT alone, since {FORK_ADVICE}")
         return None
     device = _best([device for device in list_devices() if device.facts.kind != "other"])
     if device is None:
-        _notice(f"no working OpenCL device, so running on LiteRT alone; {INSTALL_ADVICE}")
+        notice(f"no working OpenCL device, so running on LiteRT alone; {INSTALL_ADVICE}")
     return device
 
 
 @functools.cache
-def _notice(text: str) -> None:
+def notice(text: str) -> None:
     print(f"cldelegate: {text}", file=sys.stderr)
 
 

@@ -16,7 +16,7 @@ from cldelegate.runtime.cpu_partition import CpuOptions
 from cldelegate.runtime.devices import DEVICE_FAILURES, select_device
 from cldelegate.runtime.executable import Executable, SharedBuffers
 from cldelegate.runtime.programs import BuildError
-from cldelegate.session import plan_format
+from cldelegate.session import plan_format, tuner
 from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
 
@@ -49,9 +49,10 @@ class Builder:
             return self.build_on_litert(subgraph, shapes, None)
         self.shared.drop_unused_blocks()
         targets = list(dict.fromkeys([self.device.target, self.device.target.portable()]))
+        trials = (lambda each, shared: self._plan(subgraph, shapes, each, None, shared)) if self.options.tune else None
         while targets:
             try:
-                plan = self._plan(subgraph, shapes, targets[0])
+                plan = self._plan(subgraph, shapes, tuner.with_winners(self.device, targets[0], trials))
                 if plan.variables and self.litert_has_variables:
                     return self.build_on_litert(subgraph, shapes, "LiteRT holds the model's variables")
                 return Executable(plan, self.device, self.shared, self._cpu_options)
@@ -71,7 +72,7 @@ class Builder:
     def build_for_profiling(self, subgraph: int, shapes: Sequence[Shape]) -> Executable:
         """One launch for each workload, on buffers of its own so that no variable changes."""
         assert self.device is not None
-        target = dataclasses.replace(self.device.target, merge_launches=False)
+        target = dataclasses.replace(tuner.with_winners(self.device, self.device.target), merge_launches=False)
         shared = SharedBuffers()
         return Executable(self._plan(subgraph, shapes, target, shared=shared), self.device, shared, self._cpu_options)
 
