@@ -74,8 +74,9 @@ def _allocate(node: Node, given: dict[Tensor, Tensor]) -> Interpreter:
     # An output that LiteRT leaves unsized must not look empty.
     outputs = [replace(t, shape=tuple(size or 1 for size in t.shape), data=None, dynamic=True) for t in node.outputs]
     content = write_model(Graph([replace(node, inputs=inputs, outputs=outputs)], list(given.values()), outputs))
-    # A few operators and types have no reference kernel.
-    for resolver in (OpResolverType.BUILTIN_REF, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES):
+    # A few operators and types have no reference kernel, and some take float16 only in XNNPACK.
+    resolvers = [OpResolverType.BUILTIN_REF, OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES]
+    for resolver in resolvers + [OpResolverType.AUTO] * any(tensor.dtype == np.float16 for tensor in outputs):
         try:
             interpreter = Interpreter(model_content=content, experimental_op_resolver_type=resolver)
             interpreter.allocate_tensors()

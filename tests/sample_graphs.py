@@ -50,6 +50,26 @@ def packed_weights(bits=4, dtype="float32"):
     return builder.model(builder.op("FULLY_CONNECTED", [rows, weights, None], (2, 4)))
 
 
+BLOCK_SCALES = np.float16([[0.5], [0.25], [2], [1]])
+
+
+def blockwise_weights():
+    builder = Builder()
+    weights = builder.random((64,), "uint8")
+    weights.shape, weights.dtype = (4, 32), opaque_type("INT4")
+    result = builder.op("EMBEDDING_LOOKUP", [builder.input((1,), "int32"), weights], (1, 32), "float32")
+
+    def add_scales(model):
+        tensors = model.subgraphs[0].tensors
+        details = bindings.BlockwiseQuantizationT(scales=len(tensors), zeroPoints=-1, blockSize=32)
+        kind = bindings.QuantizationDetails.BlockwiseQuantization
+        tensors[1].quantization = bindings.QuantizationParametersT(detailsType=kind, details=details)
+        tensors.append(bindings.TensorT([4, 1], bindings.TensorType.FLOAT16, len(model.buffers)))
+        model.buffers.append(bindings.BufferT(BLOCK_SCALES.view(np.uint8).ravel()))
+
+    return edited(builder.model(result), add_scales)
+
+
 SPARSE_WEIGHTS = np.float32([[0, 0, 1, 2], [0, 0, 0, 0], [3, 4, 5, 6]])
 
 
@@ -234,7 +254,7 @@ def assorted(dtype="float32"):
 def everything():
     """Each sample by name."""
     plain = [convolution, flatten_by_shape, packed_weights, sparse_weights, accumulator, loop, branch, composite]
-    plain += [positives, vocabulary, recurrent, detector, mediapipe, assorted]
+    plain += [positives, vocabulary, recurrent, detector, mediapipe, assorted, blockwise_weights]
     return {make.__name__: make() for make in plain} | {
         "convolution_int8": convolution("int8"),
         "packed_weights_int8": packed_weights(dtype="int8"),

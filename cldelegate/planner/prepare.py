@@ -14,6 +14,7 @@ from cldelegate.planner.nodes import is_pure, reshape, without_dead_nodes
 from cldelegate.planner.prepare_state import VariableTracker, variable_plan
 from cldelegate.planner.prepare_weights import normalized
 from cldelegate.reader import limits
+from cldelegate.reader.packed import UNREADABLE
 
 # A constant may outgrow what it is made from by this much. Beyond it, computing is cheaper than storing.
 _FOLDED_GROWTH_BYTES = 2**24
@@ -33,7 +34,7 @@ def prepare(model: Model, subgraph: int, shapes: Sequence[Shape], preserve_all: 
     for tensor, shape in zip(source.inputs, shapes, strict=True):
         if fault := limits.shape_fault(tuple(shape), tensor.dtype.itemsize):
             raise RuntimeError(f"input tensor {tensor.index} {fault}")
-        bound[tensor] = replace(tensor, shape=tuple(shape), signature=None, data=None)
+        bound[tensor] = replace(tensor, shape=tuple(shape), signature=None)
     inputs = [bound[tensor] for tensor in source.inputs]
     is_resized = any(bound[tensor].shape != tensor.shape for tensor in bound)
 
@@ -140,6 +141,8 @@ class _Preparation:
     def _fold(self, node: Node) -> bool:
         """Gives the outputs their data, if that is known without the model's inputs."""
         if not (is_pure(node) and node.operands and all(tensor.is_numeric for tensor in node.outputs)):
+            return False
+        if any(tensor.dtype == UNREADABLE for tensor in node.operands):
             return False
         source, made = node.operands[0], sum(tensor.nbytes for tensor in node.outputs)
         if not made and not any(tensor.dynamic for tensor in node.outputs):

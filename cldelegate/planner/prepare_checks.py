@@ -73,3 +73,9 @@ def _detections(node: Node) -> str | None:
         return "it needs four coordinates and one anchor for each box"
     has_background = scores.shape[2] - node.options["num_classes"]
     return None if scores.shape[:2] == boxes.shape[:2] and has_background in (0, 1) else "it needs each box's scores"
+
+
+@_checks("TRANSPOSE")
+def _permutation(node: Node) -> str | None:
+    order = _values(node, 1).ravel()
+    return f"{order.tolist()} repeats an axis" if np.unique(order % max(order.size, 1)).size < order.size else None

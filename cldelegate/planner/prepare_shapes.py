@@ -8,6 +8,7 @@ from cldelegate import litert
 from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.planner.nodes import HANDLES, SAME
 from cldelegate.planner.prepare_checks import check_operands
+from cldelegate.reader.packed import UNREADABLE
 
 Shapes = list[Shape | None]  # None for a shape that only a run tells
 Memo = dict[Hashable, Shapes]
@@ -25,8 +26,9 @@ def output_shapes(node: Node, memo: Memo, is_resized: bool) -> Shapes:
         return [tensor.shape if tensor.dtype in HANDLES else None for tensor in node.outputs]
     if node.op in ("MaxPoolingWithArgmax2D", "MaxUnpooling2D"):
         return [_mediapipe_pooling_shape(node)] * len(node.outputs)
-    if node.custom_options is not None and node.op not in LITERT_CUSTOM_OPERATORS:
-        # Only the user's own code knows this operator, so the file's word holds where it is definite.
+    is_foreign = node.custom_options is not None and node.op not in LITERT_CUSTOM_OPERATORS
+    if is_foreign or any(tensor.dtype == UNREADABLE for tensor in node.operands):
+        # LiteRT cannot be asked about this node alone, so the file's word holds where it is definite.
         is_definite = (bool(t.shape) and not is_resized and -1 not in (t.signature or ()) for t in node.outputs)
         return [tensor.shape if definite else None for tensor, definite in zip(node.outputs, is_definite, strict=True)]
     key = _question(node)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from cldelegate.graph import Node, Tensor, opaque_type
+from cldelegate.graph import Node, Tensor
 from cldelegate.planner.nodes import SAME
 from cldelegate.reader import limits
+from cldelegate.reader.packed import PACKED_TYPES, unpacked
 from cldelegate.schema import tflite
 
-_PACKED = {opaque_type(name): name for name in ("INT4", "INT2", "UINT4")}
 # Where the float operand is, in operators whose second input may be quantized weights.
 _HYBRID_DATA = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "BATCH_MATMUL": 0, "TRANSPOSE_CONV": 2}
 _TAKES_PACKED = {*_HYBRID_DATA, "EMBEDDING_LOOKUP", "DEQUANTIZE", "GATHER", "CAST"}
@@ -26,9 +26,9 @@ def normalized(node: Node, expanded: dict[tuple[Tensor, bool], Tensor]) -> Node:
             if tensor is None or tensor.data is None:
                 continue
             to_float = position == 1 and _is_hybrid(node)
-            if to_float or tensor.dtype in _PACKED:
+            if to_float or tensor.dtype in PACKED_TYPES:
                 if (tensor, to_float) not in expanded:
-                    plain = _unpacked(tensor) if tensor.dtype in _PACKED else tensor
+                    plain = unpacked(tensor)
                     expanded[tensor, to_float] = _dequantized(plain) if to_float else plain
                 node.inputs[position] = expanded[tensor, to_float]
     if node.op == "DEPTHWISE_CONV_2D":
@@ -45,17 +45,6 @@ def _is_hybrid(node: Node) -> bool:
     return node.op == "EMBEDDING_LOOKUP" or (
         node.op in _HYBRID_DATA and node.input(_HYBRID_DATA[node.op]).dtype == np.float32
     )
-
-
-def _unpacked(tensor: Tensor) -> Tensor:
-    """Values are packed from the lowest bits up, with no padding between rows."""
-    assert tensor.data is not None
-    name = _PACKED[tensor.dtype]
-    bits = tflite.OPAQUE_BITS[name]
-    at_top = tensor.data[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    values = at_top.view(np.uint8 if name == "UINT4" else np.int8) >> (8 - bits)
-    data = values.reshape(-1)[: tensor.size].reshape(tensor.shape)
-    return replace(tensor, dtype=data.dtype, data=data, index=None)
 
 
 def _dequantized(tensor: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from cldelegate.graph import Graph, Model, Signature
 from cldelegate.reader import limits
 from cldelegate.reader.checks import check_graph, check_variables
 from cldelegate.reader.operators import read_operator, read_operator_code, read_tensor_list
+from cldelegate.reader.packed import expand_blocks
 from cldelegate.reader.source import Source
-from cldelegate.reader.tensors import read_tensor
+from cldelegate.reader.tensors import has_blocks, read_tensor
 from cldelegate.schema import tflite
 
 _OTHER_FILES = {
@@ -70,9 +71,13 @@ def _read(source: Source) -> Model:
 
 
 def _read_subgraph(source: Source, table: Any, codes: list[tuple[str, int, bool]]) -> Graph:
-    tensors = [read_tensor(source, table.Tensors(index), index) for index in range(table.TensorsLength())]
+    entries = [table.Tensors(index) for index in range(table.TensorsLength())]
+    tensors = [read_tensor(source, entry, index) for index, entry in enumerate(entries)]
     nodes = [read_operator(source, table.Operators(i), i, codes, tensors) for i in range(table.OperatorsLength())]
     inputs, outputs = (read_tensor_list(source, table, field, tensors) for field in ("Inputs", "Outputs"))
+    quantizations = zip(tensors, (entry.Quantization() for entry in entries), strict=True)
+    if blockwise := {tensor: found for tensor, found in quantizations if found and has_blocks(found)}:
+        expand_blocks(source, blockwise, tensors, nodes)
     graph = Graph(nodes, inputs, outputs)
     check_graph(graph)
     sourced = {*inputs, *(tensor for node in nodes for tensor in node.outputs)}

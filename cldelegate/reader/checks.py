@@ -77,6 +77,8 @@ def _options_fault(node: Node) -> str | None:
 def _check_data_flow(graph: Graph, writers: dict[Tensor, Node]) -> None:
     """Operators run in the file's order, so each tensor needs one source, ahead of its readers."""
     written = set(graph.inputs)
+    if constant := next((tensor for tensor in graph.inputs if tensor.data is not None), None):
+        raise ValueError(f"tensor {constant.index} is both an input and a constant")
 
     def check_readable(tensor: Tensor, reader: object) -> None:
         if tensor in written or tensor.data is not None or tensor.is_state:

@@ -8,7 +8,7 @@ from cldelegate.graph import Node, Tensor
 
 # Each pattern is a regular expression over one letter for each input, then ">", then one for each output:
 #   T  has the type that all Ts share      I  int32 or int64      B  bool      F  float32
-#   R  a resource      A  any type      -  left out
+#   R  a resource      A  any number      M  any number, or left out      Y  any type      -  left out
 _PATTERNS = {
     "T>T": """ABS NEG SIGN SQUARE SQRT RSQRT EXP LOG SIN COS FLOOR CEIL ROUND RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 ELU
         GELU LEAKY_RELU HARD_SWISH LOGISTIC TANH LOG_SOFTMAX L2_NORMALIZATION LOCAL_RESPONSE_NORMALIZATION SQUEEZE
@@ -35,9 +35,10 @@ _PATTERNS = {
     "TIII>T": "STRIDED_SLICE",
     "TTI>T": "DYNAMIC_UPDATE_SLICE",
     "TTT>T": "RANGE",
-    "AA>A": "GATHER GATHER_ND BATCH_MATMUL",
+    "AA>A": "BATCH_MATMUL",
+    "YA>Y": "GATHER GATHER_ND",
     "AI>I": "ARG_MAX ARG_MIN",
-    "A>I": "SHAPE RANK WHERE",
+    "Y>I": "SHAPE RANK WHERE",
     "T>TI": "UNIQUE",
     "TA>TA": "TOPK_V2",
     "IT>T": "FILL",
@@ -45,22 +46,22 @@ _PATTERNS = {
     "ITI>T": "SCATTER_ND",
     "IITT>T": "ONE_HOT SPARSE_TO_DENSE",
     "FI>A": "RFFT2D",
-    "TA[A-]?>T": "CONV_2D DEPTHWISE_CONV_2D CONV_3D",
-    "IAT[A-]?>T": "TRANSPOSE_CONV CONV_3D_TRANSPOSE",
-    "AA[A-]?>AA?": "FULLY_CONNECTED",
-    "A[A-]AAA[A-]AAA[A-]{4}AAA[A-]{2}AA([A-]{4})?>A|AAAAA>AAAA": "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
-    "A([A-]AAA[A-]AAA[A-]{4}AAA[A-]{2}){2}AAAA[A-]{9}>AA?": "BIDIRECTIONAL_SEQUENCE_LSTM",
-    "A{9}[A-]{3}>AA?": "BIDIRECTIONAL_SEQUENCE_RNN",
-    "AAA[A-]A>A": "SVDF",
-    "AA[A-]?>A": "LSH_PROJECTION",
+    "TAM?>T": "CONV_2D DEPTHWISE_CONV_2D CONV_3D",
+    "IATM?>T": "TRANSPOSE_CONV CONV_3D_TRANSPOSE",
+    "AAM?>AA?": "FULLY_CONNECTED",
+    "AMAAAMAAAM{4}AAAM{2}AA(M{4})?>A|AAAAA>AAAA": "LSTM UNIDIRECTIONAL_SEQUENCE_LSTM",
+    "A(MAAAMAAAM{4}AAAM{2}){2}AAAAM{9}>AA?": "BIDIRECTIONAL_SEQUENCE_LSTM",
+    "A{9}M{3}>AA?": "BIDIRECTIONAL_SEQUENCE_RNN",
+    "AAAMA>A": "SVDF",
+    "AYM?>A": "LSH_PROJECTION",
     ">R": "VAR_HANDLE HASHTABLE",
-    "R>A": "READ_VARIABLE HASHTABLE_SIZE",
-    "RA>": "ASSIGN_VARIABLE",
-    "RAA>A": "HASHTABLE_FIND",
-    "RAA>": "HASHTABLE_IMPORT",
+    "R>Y": "READ_VARIABLE HASHTABLE_SIZE",
+    "RY>": "ASSIGN_VARIABLE",
+    "RYY>Y": "HASHTABLE_FIND",
+    "RYY>": "HASHTABLE_IMPORT",
     ">": "CALL_ONCE",
-    "BA*>A*": "IF",
-    "A*>A*": "WHILE STABLEHLO_COMPOSITE STABLEHLO_IOTA",
+    "BY*>Y*": "IF",
+    "Y*>Y*": "WHILE STABLEHLO_COMPOSITE STABLEHLO_IOTA",
     "TAT>FFFF": "TFLite_Detection_PostProcess",
     "F>F": "AudioSpectrogram",
     "FI>F": "Mfcc",
@@ -68,13 +69,13 @@ _PATTERNS = {
     "F>FF": "MaxPoolingWithArgmax2D",
     "FF>F": "MaxUnpooling2D",
 }
-_LETTERS = {"int32": "I", "int64": "I", "bool": "B", "float32": "F", "resource": "R"}
-_CLASSES = str.maketrans({"T": "[a-z]", "A": r"\w", "I": "[Ii]", "B": "[Bb]", "F": "[Ff]", "R": "[Rr]"})
+_LETTERS = {"int32": "I", "int64": "I", "bool": "B", "float32": "F", "resource": "R", "string": "S", "variant": "S"}
+_CLASSES = str.maketrans({"T": "[a-z]", "A": "[OoIiBbFf]", "M": "[OoIiBbFf-]", "Y": r"\w", "I": "[Ii]", "B": "[Bb]", "F": "[Ff]", "R": "[Rr]"})
 _PATTERN_OF = {name: pattern for pattern, names in _PATTERNS.items() for name in names.split()}
 
 
 def operands_fault(node: Node) -> str | None:
-    pattern = _PATTERN_OF.get(node.op, "A+>A+" if node.custom_options is None else None)
+    pattern = _PATTERN_OF.get(node.op, "Y+>Y+" if node.custom_options is None else None)
     if pattern is None:
         return None
     # A tensor's letter is lower case if it has the shared type, which is that of the pattern's first T.

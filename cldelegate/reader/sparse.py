@@ -21,7 +21,7 @@ _INDEX_VECTORS = {
 
 def densify(source: Source, sparsity: Any, tensor: Tensor, stored: np.ndarray) -> np.ndarray:
     """Walks the levels, each dense or compressed, keeping the flat position of every entry reached so far."""
-    source.spend("bytes of expanded sparse weights", tensor.nbytes, limits.MAX_EXPANDED_BYTES)
+    source.spend("bytes of expanded weights", tensor.nbytes, limits.MAX_EXPANDED_BYTES)
     order = source.small_vector(sparsity, "TraversalOrder").tolist()
     blocked_axes = source.small_vector(sparsity, "BlockMap").tolist()
     rank = len(tensor.shape)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cldelegate.graph import STRING, Quantization, Shape, Tensor, opaque_type
 from cldelegate.reader import limits
+from cldelegate.reader.packed import PACKED_TYPES, UNREADABLE
 from cldelegate.reader.source import Source
 from cldelegate.reader.sparse import densify
 from cldelegate.schema import tflite
@@ -37,16 +38,17 @@ def _read(source: Source, table: Any, name: str, index: int) -> Tensor:
         raise ValueError("its data is in an external buffer, outside the file, which is not supported")
     tensor = Tensor(shape, DTYPES[code], name=name, index=index, is_state=table.IsVariable())
     tensor.signature = tuple(source.small_vector(table, "ShapeSignature").tolist()) or None
-    tensor.quantization = _quantization(source, table.Quantization(), tensor)
     stored = source.buffer(table.Buffer())
+    tensor.quantization = _quantization(source, table.Quantization(), tensor, bool(stored.size))
     if stored.size and tensor.is_state:
         raise ValueError("it is a variable, and so cannot have constant data")
     if (sparsity := table.Sparsity()) is not None:
-        if tensor.is_numeric:
+        if tensor.dtype in PACKED_TYPES:
+            tensor.dtype, tensor.data, source.litert_only = UNREADABLE, stored, f"sparse {tensor.type_name} weights"
+        elif tensor.is_numeric:
             tensor.data = densify(source, sparsity, tensor, stored)
         else:
-            source.litert_only = f"sparse {tflite.TYPE_NAMES[code]} weights"
-            tensor.data = stored
+            raise ValueError(f"a {tensor.type_name} tensor cannot be sparse")
     elif stored.size:
         tensor.data = _data(stored, tensor, tflite.TYPE_NAMES[code])
     return tensor
@@ -73,11 +75,14 @@ def _check_strings(stored: np.ndarray, count: int) -> None:
     raise ValueError(f"its buffer does not hold {count} strings")
 
 
-def _quantization(source: Source, table: Any, tensor: Tensor) -> Quantization | None:
-    if table is None:
-        return None
-    if table.DetailsType() > tflite.bindings.QuantizationDetails.CustomQuantization:
-        source.litert_only = "blockwise or multi-axis quantization"
+def has_blocks(quantization: Any) -> bool:
+    """Whether its details replace its scales and zero points."""
+    kinds = tflite.bindings.QuantizationDetails
+    return quantization.DetailsType() in (kinds.BlockwiseQuantization, kinds.MultiAxisQuantization)
+
+
+def _quantization(source: Source, table: Any, tensor: Tensor, is_constant: bool) -> Quantization | None:
+    if table is None or has_blocks(table):
         return None
     scales = source.small_vector(table, "Scale")
     if not scales.size:
@@ -95,7 +100,11 @@ def _quantization(source: Source, table: Any, tensor: Tensor) -> Quantization | 
         raise ValueError(f"it has {scales.size} scales along axis {axis} of shape {list(tensor.shape)}")
     if tensor.dtype.kind in "fcbS":
         return None  # left over from quantization-aware training, and ignored by every kernel
-    bounds = np.iinfo(tensor.dtype if tensor.dtype.kind in "iu" and tensor.dtype.itemsize < 4 else np.int32)
-    if zero_points.min() < bounds.min or zero_points.max() > bounds.max:
-        raise ValueError(f"its zero point is outside the range of {bounds.dtype}")
+    if not scales.any() and not zero_points.any() and not is_constant:
+        return None  # how some exporters write "not quantized"
+    lowest, highest = int(zero_points.min()), int(zero_points.max())
+    if max(-lowest, highest) >= 2**16:
+        raise ValueError(f"its zero points, from {lowest} to {highest}, are out of range")
+    if tensor.dtype.kind in "iu" and (lowest < np.iinfo(tensor.dtype).min or highest > np.iinfo(tensor.dtype).max):
+        source.litert_only = f"a zero point outside the range of {tensor.dtype}"
     return Quantization(scales.copy(), np.broadcast_to(zero_points, scales.shape).astype(np.int64), axis)
