@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import threading
-import weakref
-from typing import Any, NoReturn
+from typing import Any
 
 from cldelegate.plan import DeviceStep
 from cldelegate.runtime import devices
-from cldelegate.runtime.buffers import never_free
 from cldelegate.session.builder import Builder, fallbacks
 from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
 from cldelegate.session.subgraph import Subgraph
-
-_live_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 class Session:
@@ -25,17 +20,15 @@ class Session:
         self.options = options
         self.file = ModelFile(content, options.compress_zero_points)
         self.builder = Builder(self.file, options)
-        self._siblings: weakref.WeakSet[Subgraph] = weakref.WeakSet()
-        self.main = Subgraph(self.builder, 0, threading.RLock(), self._siblings)
+        self.main = Subgraph(self.builder, 0, threading.RLock())
         self._subgraphs = {0: self.main}
-        _live_sessions.add(self)
 
     def subgraph(self, index: int) -> Subgraph:
         if not 0 <= index < self.file.subgraph_count:
             raise ValueError(f"there is no subgraph {index}: the model has {self.file.subgraph_count}")
         with self.main.lock:
             if index not in self._subgraphs:
-                self._subgraphs[index] = Subgraph(self.builder, index, self.main.lock, self._siblings)
+                self._subgraphs[index] = Subgraph(self.builder, index, self.main.lock)
             return self._subgraphs[index]
 
     def summary(self, subgraph: Subgraph) -> dict[str, Any]:
@@ -54,31 +47,3 @@ class Session:
             "arena_bytes": sum(plan.arenas.values()),
             "uploaded_weight_bytes": self.builder.shared.uploaded_bytes,
         }
-
-    def _after_fork(self) -> None:
-        """A child has none of the worker threads of OpenCL or LiteRT, so using or freeing their objects may hang."""
-        single_threaded = self.builder.device is None and (self.options.num_threads or 1) == 1
-        lock = threading.RLock() if single_threaded else _ForkedAway()
-        for subgraph in self._subgraphs.values():
-            subgraph.lock = lock
-        if not single_threaded:
-            never_free(self)
-
-
-class _ForkedAway:
-    """Takes the place of a session's lock, so that every call fails at once and none pays for a check."""
-
-    def __enter__(self) -> NoReturn:
-        raise RuntimeError(f"this Interpreter belongs to the parent process. {devices.FORK_ADVICE}")
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-
-def _after_fork() -> None:
-    for session in _live_sessions:
-        session._after_fork()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import ai_edge_litert
 import numpy as np
@@ -20,6 +22,9 @@ from cldelegate.session import plan_format, tuner
 from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
 
+if TYPE_CHECKING:
+    from cldelegate.session.subgraph import Subgraph
+
 
 class Builder:
     """Makes the executables of one interpreter, which share its weights and variables."""
@@ -32,6 +37,7 @@ class Builder:
         self.shared = SharedBuffers()
         # A run that overflows float16 is repeated in float32, which a model with state does not allow.
         self.precision = "fp32" if file.has_state else options.precision
+        self.subgraphs: weakref.WeakSet[Subgraph] = weakref.WeakSet()  # those that it builds for
         self.litert_has_variables = False  # then no plan may keep a second set on the device
         self._cpu_options = CpuOptions(
             num_threads=options.num_threads,

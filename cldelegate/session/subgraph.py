@@ -17,6 +17,7 @@ from cldelegate.runtime.devices import DEVICE_FAILURES
 from cldelegate.runtime.executable import Executable
 from cldelegate.session.builder import Builder, describe_failure, fallbacks
 from cldelegate.session.model_file import Details
+from cldelegate.session.process import live_subgraphs
 
 RECENT_SHAPES = 8
 RECENT_BYTES = 2**29  # of device memory, for the shapes before the last two
@@ -33,15 +34,13 @@ class _Lease:
 class Subgraph:
     """`set_tensor`, `invoke` and `get_tensor` run for every frame: they do the usual case inline, and little else."""
 
-    def __init__(
-        self, builder: Builder, index: int, lock: AbstractContextManager[object], siblings: weakref.WeakSet[Subgraph]
-    ) -> None:
+    def __init__(self, builder: Builder, index: int, lock: AbstractContextManager[object]) -> None:
         self.lock = lock
         self.index = index
         self.inputs, self.outputs = builder.file.boundaries[index]
-        self._siblings = siblings
-        siblings.add(self)
+        self.has_worker_threads = builder.device is not None or (builder.options.num_threads or 1) > 1
         self._builder = builder
+        builder.subgraphs.add(self)
         self._file = builder.file
         self._stored_shapes = {i: tuple(self._file.tensor_details(i, index)["shape"].tolist()) for i in self.inputs}
         self._input_shapes: dict[int, Shape] = dict(self._stored_shapes)
@@ -51,6 +50,7 @@ class Subgraph:
         self._leases: set[weakref.ref[_Lease]] = set()
         self._unfinished = False  # the last invoke failed or was interrupted
         self._has_run = False
+        live_subgraphs.add(self)
 
     def resize(self, index: int, size: ArrayLike, strict: bool = False) -> None:
         requested = np.array(size, np.int32)
@@ -188,16 +188,14 @@ class Subgraph:
 
     def _leave_variables_to_litert(self, reason: str) -> None:
         """All shapes and signatures must see one set of variables, and their values cannot move to LiteRT."""
-        holders = [each for each in self._siblings if any(x.plan.variables for x in each._recent.values())]
-        if (
-            self._builder.shared.has_variables
-            and not self._builder.litert_has_variables
-            and any(each._has_run for each in self._siblings)
-        ):
+        builder = self._builder
+        on_device = builder.shared.has_variables and not builder.litert_has_variables
+        if on_device and any(each._has_run for each in builder.subgraphs):
             raise RuntimeError(f"the CPU cannot take over the model's variables in mid-use ({reason})")
-        for each in holders:
-            each._recent, each._executable, each._writable = {}, None, {}
-        self._builder.litert_has_variables = True
+        for each in builder.subgraphs:
+            if any(executable.plan.variables for executable in each._recent.values()):
+                each._recent, each._executable, each._writable = {}, None, {}
+        builder.litert_has_variables = True
 
     def _repeat(self, failed: Executable, error: BaseException) -> None:
         """Runs another way after float16 overflowed or the device failed, and keeps to that way."""
