@@ -76,7 +76,9 @@ class Tensor:
 
     @property
     def type_name(self) -> str:
-        return self.dtype.names[0].lower() if self.dtype.names else "string" if self.dtype == STRING else self.dtype.name
+        return (
+            self.dtype.names[0].lower() if self.dtype.names else "string" if self.dtype == STRING else self.dtype.name
+        )
 
 
 @dataclass(eq=False)

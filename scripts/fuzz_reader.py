@@ -133,7 +133,9 @@ def outcome(content: bytes, device: str | None) -> str:
     except Exception as error:
         origin = traceback.extract_tb(error.__traceback__)[-1]
         # An error that NumPy or Python raises by accident has the right type, but names no cause.
-        is_meant = origin.line.startswith(("raise", "wrapper.", "self._wrapper.")) or "ai_edge_litert" in origin.filename
+        is_meant = (
+            origin.line.startswith(("raise", "wrapper.", "self._wrapper.")) or "ai_edge_litert" in origin.filename
+        )
         if type(error) in (ValueError, RuntimeError) and is_meant and "numpy" not in origin.filename:
             return f"refused at {stage}"
         return f"FAULT {error!r:.160} at {Path(origin.filename).name}:{origin.lineno}"
@@ -158,7 +160,9 @@ def supervise(numbers: range, device: str | None) -> Iterator[str]:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
         outcomes = [line.removeprefix("OUTCOME ") for line in done.stdout.splitlines() if line.startswith("OUTCOME ")]
         if done.returncode and len(outcomes) < len(batch):
-            frame = next((line.strip() for line in done.stderr.splitlines() if "cldelegate/" in line), done.stderr[-200:])
+            frame = next(
+                (line.strip() for line in done.stderr.splitlines() if "cldelegate/" in line), done.stderr[-200:]
+            )
             outcomes.append(f"FAULT {'hang' if 'Timeout' in done.stderr else f'crash {done.returncode}'}: {frame}")
         yield from outcomes
         numbers = numbers[len(outcomes) :]

@@ -114,7 +114,8 @@ def loop(grows=False, turns_from_input=False, step=1):
     """RELU, a WHILE of three turns that squares or doubles in length, then NEG."""
     condition, body, builder = Builder(), Builder(), Builder()
     (turn, _, turns), (body_turn, values, body_turns) = (
-        [part.input((), "int32"), part.input((2,), signature=(-1,)), part.input((), "int32")] for part in (condition, body)
+        [part.input((), "int32"), part.input((2,), signature=(-1,)), part.input((), "int32")]
+        for part in (condition, body)
     )
     values = body.op("CONCATENATION" if grows else "MUL", [values, values])
     start = builder.op("RELU", [builder.input((2,))])
@@ -193,7 +194,9 @@ def detector(dtype="float32", count=200, spread=1.0, **options):
     limits = {"max_detections": 4, "max_classes_per_detection": 1, "nms_score_threshold": 0.1, "nms_iou_threshold": 0.3}
     stored = bytes(flexbuffers.Dumps({"num_classes": 5} | scales | limits | options))
     inputs = [boxes, scores, anchors]
-    return builder.model(builder.op("TFLite_Detection_PostProcess", inputs, None, "float32", None, outputs=4, custom_options=stored))
+    return builder.model(
+        builder.op("TFLite_Detection_PostProcess", inputs, None, "float32", None, outputs=4, custom_options=stored)
+    )
 
 
 def mediapipe(padding=1):
@@ -247,7 +250,11 @@ def assorted(dtype="float32"):
     outputs += builder.op("SPLIT", [3, image], outputs=2, num_splits=2)
     outputs += builder.op("SPLIT_V", [image, [1, -1], 2], outputs=2, num_splits=2)
     outputs += builder.op("UNPACK", [image], outputs=2, num=2)
-    outputs.append(builder.op("ARG_MAX", [image, 3], dtype="int32", output_type=bindings.TensorType.INT32) if dtype != "int16" else image)
+    outputs.append(
+        builder.op("ARG_MAX", [image, 3], dtype="int32", output_type=bindings.TensorType.INT32)
+        if dtype != "int16"
+        else image
+    )
     return builder.model(outputs)
 
 

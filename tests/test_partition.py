@@ -46,7 +46,9 @@ def assert_agrees(got, want):
 def refusing(monkeypatch, empty_cache):
     """Has the device refuse the named operators as well."""
     names, refusal = set(), DevicePlanner.refusal
-    monkeypatch.setattr(DevicePlanner, "refusal", lambda self, node: "a test" if node.op in names else refusal(self, node))
+    monkeypatch.setattr(
+        DevicePlanner, "refusal", lambda self, node: "a test" if node.op in names else refusal(self, node)
+    )
     return names.update
 
 
@@ -84,7 +86,9 @@ def test_integers_get_the_reference_kernels_and_floats_the_fast_ones():
     assert [(len(step.operators), step.reference_kernels) for step in steps] == [(2, True), (1, False)]
 
 
-@pytest.mark.parametrize("name", sorted(SAMPLES.keys() - {"packed_weights", "assorted", "assorted_int8", "assorted_int16"}))
+@pytest.mark.parametrize(
+    "name", sorted(SAMPLES.keys() - {"packed_weights", "assorted", "assorted_int8", "assorted_int16"})
+)
 def test_samples_give_litert_answers_with_the_least_on_the_cpu(device, name):
     content, inputs = SAMPLES[name], inputs_for(SAMPLES[name])
     interpreter = cldelegate.Interpreter(model_content=content)
@@ -110,7 +114,9 @@ def test_a_dynamic_output_changes_its_shape_from_run_to_run(device):
 @pytest.mark.parametrize("where", ["device", "litert", "ADD", "RESHAPE", "MUL"])
 def test_signatures_share_a_variable_wherever_its_operators_run(device, refusing, where):
     refusing([where])
-    interpreter = cldelegate.Interpreter(model_content=SAMPLES["accumulator"], device="litert" if where == "litert" else None)
+    interpreter = cldelegate.Interpreter(
+        model_content=SAMPLES["accumulator"], device="litert" if where == "litert" else None
+    )
     add, read = map(interpreter.get_signature_runner, ("add", "read"))
     assert read(factor=np.array(2, "float32"))["product"].tolist() == [2, 4]
     assert [add(step=np.float32([10, 20]))["old"].tolist() for _ in range(2)] == [[1, 2], [11, 22]]
@@ -150,7 +156,9 @@ def test_a_refused_convolution_keeps_its_folded_padding(device, refusing):
     refusing(["CONV_2D"])
     builder = Builder()
     padded = builder.op("PAD", [builder.input((1, 5, 5, 2)), [[0, 0], [2, 1], [0, 3], [0, 0]]])
-    content = builder.model(builder.op("CONV_2D", [padded, builder.random((3, 3, 3, 2)), builder.random((3,))], stride_h=3))
+    content = builder.model(
+        builder.op("CONV_2D", [padded, builder.random((3, 3, 3, 2)), builder.random((3,))], stride_h=3)
+    )
     interpreter, inputs = cldelegate.Interpreter(model_content=content), builder.random_inputs()
     assert_agrees(run_interpreter(interpreter, inputs), run_litert(content, inputs))
     assert interpreter.plan_summary()["fallback_ops"] == ["PAD", "CONV_2D"]

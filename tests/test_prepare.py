@@ -63,7 +63,10 @@ def test_a_shape_chain_is_folded():
 
 def test_random_numbers_and_huge_fills_are_not_folded():
     builder = Builder()
-    outputs = [builder.op("RANDOM_UNIFORM", [[2]], (2,), "float32"), builder.op("FILL", [[4096, 4096], 1.0], (1,), "float32")]
+    outputs = [
+        builder.op("RANDOM_UNIFORM", [[2]], (2,), "float32"),
+        builder.op("FILL", [[4096, 4096], 1.0], (1,), "float32"),
+    ]
     assert operators(prepared(builder.model(outputs))) == ["RANDOM_UNIFORM", "FILL"]
 
 
@@ -71,7 +74,9 @@ def test_half_weights_are_expanded_and_dead_operators_go():
     builder = Builder()
     values, halves = builder.input((3,)), np.float16([1, 0.5, -2])
     builder.op("EXP", [values])
-    (node,) = prepared(builder.model(builder.op("ADD", [values, builder.op("DEQUANTIZE", [halves], dtype="float32")]))).nodes
+    (node,) = prepared(
+        builder.model(builder.op("ADD", [values, builder.op("DEQUANTIZE", [halves], dtype="float32")]))
+    ).nodes
     np.testing.assert_array_equal(node.input(1).data, halves.astype("float32"), strict=True)
 
 
@@ -84,7 +89,9 @@ def test_packed_weights_become_int8(bits):
 
 
 def test_hybrid_weights_become_float():
-    integers, floats = (prepared(sample_graphs.packed_weights(4, dtype)).nodes[0].input(1) for dtype in ("int8", "float32"))
+    integers, floats = (
+        prepared(sample_graphs.packed_weights(4, dtype)).nodes[0].input(1) for dtype in ("int8", "float32")
+    )
     np.testing.assert_array_equal(floats.data, integers.data * integers.quantization.scales[:, None], strict=True)
 
 
@@ -115,7 +122,8 @@ def test_a_variable_without_a_start_stays_with_litert():
 
 
 @pytest.mark.parametrize(
-    ("grows", "turns_from_input", "shape"), [(False, False, (5,)), (False, True, (5,)), (True, False, (40,)), (True, True, None)]
+    ("grows", "turns_from_input", "shape"),
+    [(False, False, (5,)), (False, True, (5,)), (True, False, (40,)), (True, True, None)],
 )
 def test_shapes_after_a_loop_are_known_unless_data_decides_them(grows, turns_from_input, shape):
     (result,) = prepared(sample_graphs.loop(grows, turns_from_input), (5,), *[()] * turns_from_input).outputs
@@ -139,7 +147,13 @@ def test_a_composite_is_inlined():
 
 
 def test_only_what_follows_a_data_dependent_shape_is_dynamic():
-    assert [node.output.dynamic for node in prepared(sample_graphs.positives()).nodes] == [False, False, True, True, True]
+    assert [node.output.dynamic for node in prepared(sample_graphs.positives()).nodes] == [
+        False,
+        False,
+        True,
+        True,
+        True,
+    ]
 
 
 def test_preserve_all_keeps_folded_and_computed_tensors():

@@ -55,7 +55,9 @@ def whole_model_plan(model: Model, subgraph: int, graph: Graph, reason: str, pre
         model.content,
         slots.of(graph.inputs),
         slots.of([tensor for tensor in graph.outputs if tensor.data is None and tensor not in graph.inputs]),
-        any(_lacks_bias(node) or (exact and _needs_reference(node)) for inner in model.subgraphs for node in inner.nodes),
+        any(
+            _lacks_bias(node) or (exact and _needs_reference(node)) for inner in model.subgraphs for node in inner.nodes
+        ),
         tuple((node.stands_for[0], reason) for node in model.subgraphs[subgraph].nodes),
         subgraph,
         tuple(tensor.shape for tensor in graph.inputs),

@@ -74,8 +74,12 @@ def _check_that_it_ends(loop: Node) -> None:
     ]
     count = Node("ADD", [turn, Tensor.constant(1, np.int32)], [next_turn])
     subgraphs = {
-        "cond_subgraph_index": (Graph(condition.nodes + guard, [tested, *(condition.inputs[i] for i in counters)], [goes_on]),),
-        "body_subgraph_index": (Graph([*step.nodes, count], [turn, *(body.inputs[i] for i in counters)], [next_turn, *step.outputs]),),
+        "cond_subgraph_index": (
+            Graph(condition.nodes + guard, [tested, *(condition.inputs[i] for i in counters)], [goes_on]),
+        ),
+        "body_subgraph_index": (
+            Graph([*step.nodes, count], [turn, *(body.inputs[i] for i in counters)], [next_turn, *step.outputs]),
+        ),
     }
     ends = [like(tensor, tensor.shape) for tensor in (start, *starts)]
     values = {tensor: tensor.data for tensor in (start, *starts) if tensor.data is not None}

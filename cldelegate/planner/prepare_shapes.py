@@ -34,7 +34,9 @@ def output_shapes(node: Node, memo: Memo, is_resized: bool) -> Shapes:
     key = _question(node)
     if key not in memo:
         check_operands(node)
-        memo[key] = [shape if shape is not None else _shape_from_constants(node) for shape in litert.output_shapes(node)]
+        memo[key] = [
+            shape if shape is not None else _shape_from_constants(node) for shape in litert.output_shapes(node)
+        ]
     return memo[key]
 
 

@@ -98,7 +98,9 @@ def _as_transpose_conv(node: Node) -> Node:
     is_same = options["padding"] == SAME
     smallest = (size - 1) * strides + (1 if is_same else weights.shape[1:3])
     stored = np.array(node.output.shape[1:3] if len(node.output.shape) == 4 else (0, 0))
-    sizes = np.where((smallest <= stored) & (stored < smallest + strides), stored, size * strides if is_same else smallest)
+    sizes = np.where(
+        (smallest <= stored) & (stored < smallest + strides), stored, size * strides if is_same else smallest
+    )
     shape = Tensor.constant(np.minimum([data.shape[0], *sizes, weights.shape[0]], limits.MAX_ELEMENTS), np.int32)
     inputs = [shape, weights, data, node.optional_input(2)]
     options = {**tflite.default_options("TRANSPOSE_CONV"), **options}

@@ -67,10 +67,10 @@ def _options_fault(node: Node) -> str | None:
         return f"padding {padding} is unknown"
     if not 0 <= (activation := node.options.get("fused_activation_function", 0)) <= 5:
         return f"activation {activation} is unknown"
-    counted = {"num_splits": node.outputs, "num": node.outputs, "values_count": node.inputs}
+    counted = {"num_splits": len(node.outputs), "num": len(node.outputs), "values_count": len(node.inputs)}
     for option in counted.keys() & node.options.keys():
-        if node.options[option] != len(counted[option]):
-            return f"{option} is {node.options[option]}, but it has {len(counted[option])} such tensors"
+        if node.options[option] != counted[option]:
+            return f"{option} is {node.options[option]}, but it has {counted[option]} such tensors"
     return None
 
 

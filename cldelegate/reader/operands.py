@@ -70,7 +70,18 @@ _PATTERNS = {
     "FF>F": "MaxUnpooling2D",
 }
 _LETTERS = {"int32": "I", "int64": "I", "bool": "B", "float32": "F", "resource": "R", "string": "S", "variant": "S"}
-_CLASSES = str.maketrans({"T": "[a-z]", "A": "[OoIiBbFf]", "M": "[OoIiBbFf-]", "Y": r"\w", "I": "[Ii]", "B": "[Bb]", "F": "[Ff]", "R": "[Rr]"})
+_CLASSES = str.maketrans(
+    {
+        "T": "[a-z]",
+        "A": "[OoIiBbFf]",
+        "M": "[OoIiBbFf-]",
+        "Y": r"\w",
+        "I": "[Ii]",
+        "B": "[Bb]",
+        "F": "[Ff]",
+        "R": "[Rr]",
+    }
+)
 _PATTERN_OF = {name: pattern for pattern, names in _PATTERNS.items() for name in names.split()}
 
 
@@ -87,7 +98,11 @@ def operands_fault(node: Node) -> str | None:
         kind = _LETTERS.get(tensor.type_name, "O")
         return kind.lower() if first and tensor.dtype == first.dtype else kind
 
-    if re.fullmatch(pattern.translate(_CLASSES), ">".join("".join(map(letter, s)) for s in (node.inputs, node.outputs))):
+    if re.fullmatch(
+        pattern.translate(_CLASSES), ">".join("".join(map(letter, s)) for s in (node.inputs, node.outputs))
+    ):
         return None
-    inputs, outputs = (", ".join(t.type_name if t else "none" for t in side[:24]) for side in (node.inputs, node.outputs))
+    inputs, outputs = (
+        ", ".join(t.type_name if t else "none" for t in side[:24]) for side in (node.inputs, node.outputs)
+    )
     return f"its inputs ({inputs}) and outputs ({outputs}) do not fit the operator, in number or in type"

@@ -55,7 +55,7 @@ def densify(source: Source, sparsity: Any, tensor: Tensor, stored: np.ndarray) -
             continue
         segments = _index_vector(source, level.ArraySegmentsType(), level.ArraySegments())
         indices = _index_vector(source, level.ArrayIndicesType(), level.ArrayIndices())
-        counts = np.diff(segments.astype(np.int64))
+        counts = np.subtract(segments[1:], segments[:-1], dtype=np.int64)
         if (
             segments.size != positions.size + 1
             or (segments[0], segments[-1]) != (0, indices.size)

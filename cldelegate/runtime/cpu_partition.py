@@ -43,6 +43,30 @@ class CpuPartition:
                 errors.append(" ".join(str(error).split()))
         raise RuntimeError(f"LiteRT cannot run the operators left to the CPU: {errors[0]}")
 
+    def _load(self, step: CpuStep, options: CpuOptions, resolver: OpResolverType) -> None:
+        is_whole = step.subgraph is not None
+        loaded: Any = options.whole_models.get(step.keeps_all_tensors) if is_whole else None
+        if loaded is None:
+            interpreter = InterpreterWithCustomOps(
+                list(options.custom_op_registerers),
+                model_content=step.model,
+                experimental_delegates=list(options.delegates),
+                num_threads=options.num_threads,
+                experimental_op_resolver_type=resolver,
+                experimental_preserve_all_tensors=step.keeps_all_tensors,
+            )
+            loaded = interpreter, {}
+        self._interpreter: Any = loaded[0]
+        self._allocated: dict[int, list[Shape]] = loaded[1]  # the input shapes of each subgraph
+        # The wrapper is what the public methods call, after checks that cost more than a small operator.
+        self._wrapper = self._interpreter._interpreter
+        self._inputs = step.inputs if is_whole else self._wrapper.InputIndices().tolist()
+        self._outputs = step.outputs if is_whole else self._wrapper.OutputIndices().tolist()
+        if step.input_shapes is not None:
+            self._allocate(list(step.input_shapes))
+        if is_whole:
+            options.whole_models[step.keeps_all_tensors] = loaded
+
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The results are fresh arrays."""
         wrapper, subgraph = self._wrapper, self._subgraph
@@ -64,29 +88,6 @@ class CpuPartition:
 
     def reset_variables(self) -> None:
         self._wrapper.ResetVariableTensors()
-
-    def _load(self, step: CpuStep, options: CpuOptions, resolver: OpResolverType) -> None:
-        is_whole = step.subgraph is not None
-        loaded = options.whole_models.get(step.keeps_all_tensors) if is_whole else None
-        if loaded is None:
-            interpreter = InterpreterWithCustomOps(
-                list(options.custom_op_registerers),
-                model_content=step.model,
-                experimental_delegates=list(options.delegates),
-                num_threads=options.num_threads,
-                experimental_op_resolver_type=resolver,
-                experimental_preserve_all_tensors=step.keeps_all_tensors,
-            )
-            loaded = interpreter, {}
-        self._interpreter, self._allocated = loaded
-        # The wrapper is what the public methods call, after checks that cost more than a small operator.
-        self._wrapper = self._interpreter._interpreter
-        self._inputs = step.inputs if is_whole else self._wrapper.InputIndices().tolist()
-        self._outputs = step.outputs if is_whole else self._wrapper.OutputIndices().tolist()
-        if step.input_shapes is not None:
-            self._allocate(list(step.input_shapes))
-        if is_whole:
-            options.whole_models[step.keeps_all_tensors] = loaded
 
     def _allocate(self, shapes: list[Shape]) -> None:
         self._allocated.pop(self._subgraph, None)

@@ -56,12 +56,14 @@ def spelled_out(node: Node) -> list[Node]:
     if best.quantization:
         best = steps.add("DEQUANTIZE", best, dtype=np.float32)
     else:  # a NaN cannot be sorted
-        best = steps.add("SELECT_V2", steps.add("EQUAL", best, best, dtype=bool), best, np.float32("-inf"), like_input=1)
+        best = steps.add(
+            "SELECT_V2", steps.add("EQUAL", best, best, dtype=bool), best, np.float32("-inf"), like_input=1
+        )
     operands = [boxes, steps.reshape(best, (best.size,)), anchors, steps.reshape(labels, (best.size,))]
     few = _CANDIDATES_PER_DETECTION * wanted
     results, eligible = _detect(steps, node, operands, few, threshold)
 
-    more_exist = steps.add("GATHER", eligible, np.int32([few - 1]), shape=(1,))
+    more_exist = steps.add("GATHER", eligible, np.array([few - 1], np.int32), shape=(1,))
     retry = steps.add("LOGICAL_AND", more_exist, steps.add("LESS", results[3], np.float32(wanted), dtype=bool))
     arguments = [*operands, *results]
     on_all, as_found = ([like(tensor, tensor.shape) for tensor in arguments] for _ in range(2))
@@ -127,4 +129,4 @@ class _Steps:
         return output
 
     def reshape(self, tensor: Tensor, shape: Shape) -> Tensor:
-        return self.add("RESHAPE", tensor, np.int32(shape), shape=shape)
+        return self.add("RESHAPE", tensor, np.array(shape, np.int32), shape=shape)

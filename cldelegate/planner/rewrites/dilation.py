@@ -93,7 +93,10 @@ def _reshaped_block(shape: Shape, reshaped: Shape, block: Shape) -> Shape:
         return block
     if len(shape) == 3:
         batch, length, channels = shape
-        images = {(batch, length, 1, channels): (*block, 1), (batch, 1, length, channels): (1, *block)}
+        images: dict[Shape, Shape] = {
+            (batch, length, 1, channels): (*block, 1),
+            (batch, 1, length, channels): (1, *block),
+        }
         return images.get(reshaped, ())
     for unit, other in ((1, 2), (2, 1)):
         if shape[unit] == block[unit - 1] == 1 and reshaped == (shape[0], shape[other], shape[3]):
