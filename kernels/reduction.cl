@@ -12,9 +12,9 @@
   #pragma unroll {{ 1 if scope.target.is_cpu else 8 }}
   for (int term = {{ share }}; term < {{ terms }}; term += {{ spread }}) {
     {% set position = variable("term", terms) * term_width + lane(term_width) %}
-    total = {{ kernel.combined(scope, total, kernel.term(scope, index, position)) }};
+    total = {{ kernel.fold.combined(scope, total, kernel.term(scope, index, position)) }};
   }
-  {% set own = kernel.folded_lanes(scope, total) if term_width > 1 else total %}
+  {% set own = kernel.fold.across_lanes(scope, total) if term_width > 1 else total %}
   {% if spread == 1 %}
     {{ scope.finish(kernel.output, [(index, own)]) }}
   {% else %}
@@ -28,7 +28,7 @@
       barrier(CLK_LOCAL_MEM_FENCE);
       if ({{ share }} < reach) {
         const {{ own.vector_type }} other = totals[reach * {{ stride }}];
-        *totals = joined = {{ kernel.combined(scope, own.named("joined"), own.named("other")) }};
+        *totals = joined = {{ kernel.fold.combined(scope, own.named("joined"), own.named("other")) }};
       }
     }
     if ({{ share }} == 0) {

@@ -184,7 +184,8 @@ class Scope(Body):
         stored, type = C_TYPES[dtype.name]
         value = value.widened(index.width)
         if dtype == np.float16:
-            stores.append(self._fault_line(self.compute("int", "exceeds_half$({0})", value), HALF_OVERFLOW))
+            if tensor in self.wiring.halves:
+                stores.append(self._fault_line(self.compute("int", "exceeds_half$({0})", value), HALF_OVERFLOW))
             value = self.compute(stored, "narrow_half$({0})", value)
         elif stored != type:
             value = self.convert(value, stored)

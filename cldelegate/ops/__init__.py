@@ -6,7 +6,21 @@ from cldelegate.codegen.operations import Operation
 from cldelegate.codegen.scope import C_TYPES
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Node
-from cldelegate.ops import convolution, pointwise, reduce, remap  # noqa: F401  (they fill the registry)
+from cldelegate.ops import (  # noqa: F401  (they fill the registry)
+    arithmetic,
+    conversion,
+    convolution,
+    gather,
+    logic,
+    normalization,
+    padding,
+    pooling,
+    reduce,
+    remap,
+    resize,
+    slicing,
+    unary,
+)
 from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.registry import REGISTRY, UnsupportedError, require
 
@@ -23,7 +37,9 @@ def lower(node: Node, target: Target, half: bool = False) -> list[Operation]:
         require(tensor.dtype.name in C_TYPES, f"the device has no {tensor.dtype.name} tensors")
         require(tensor.size or tensor.data is not None, "a tensor is empty")
     lowering = Lowering(target, half)
-    REGISTRY[node.op](node, lowering)
+    entry = REGISTRY[node.op]
+    require(entry.format_of(node) in entry.formats, f"it has no {entry.format_of(node)} kernel")
+    entry.lower(node, lowering)
     for tensor in [*tensors, *(t for each in lowering.operations for t in (*each.inputs, each.output))]:
         fits = tensor.size <= MAX_ELEMENTS and tensor.nbytes <= target.max_buffer_bytes - 4096
         require(fits, f"a tensor of {tensor.nbytes} bytes is more than the device takes in one buffer")

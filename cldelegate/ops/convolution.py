@@ -122,7 +122,7 @@ def fully_connected(node: Node, lowering: Lowering) -> None:
     layer.finish(node.options["fused_activation_function"], rounding)
 
 
-@operator("BATCH_MATMUL")
+@operator("BATCH_MATMUL", formats="float32 int8 int16")
 def batch_matmul(node: Node, lowering: Lowering) -> None:
     left, right, output = node.input(0), node.input(1), node.output
     require(left.dtype == right.dtype == output.dtype, "its tensors differ in type")

@@ -8,16 +8,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cldelegate.codegen.body import Value
-from cldelegate.codegen.index import Index, inside, minimum, ravel, unravel
+from cldelegate.codegen.index import Index, confined, inside, ravel, unravel
 from cldelegate.codegen.operations import Alias, Formula, Operation, Scatter
 from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Shape, Tensor
+from cldelegate.ops.registry import require
 from cldelegate.workloads.reduction import Fold, Reduction, Term
 from cldelegate.workloads.sweep import ceil_div
 
 Coordinates = list[Index]
 Mapping = Callable[[Coordinates], Sequence[Index | int]]
+Element = Callable[[Scope, Coordinates], Value]
 SHORT_REDUCTION = 9  # terms that a formula takes one after the other
 LONG_REDUCTION = 4096  # terms beyond which a few outputs are worth two stages
 
@@ -47,7 +49,7 @@ class Lowering:
         return operation.output
 
     def alias(self, source: Tensor, output: Tensor) -> Tensor:
-        assert (source.size, source.dtype) == (output.size, output.dtype)
+        require((source.size, source.dtype) == (output.size, output.dtype), "its output differs in size or type")
         return self.add(Alias((source,), output))
 
     def pointwise(
@@ -61,13 +63,19 @@ class Lowering:
         aligned = tuple(tensor for tensor in inputs if tensor.size == output.size)
         return self.add(Formula(tuple(inputs), output, value, aligned, cost=cost))
 
-    def view(self, source: Tensor, output: Tensor, origin: Mapping) -> Tensor:
-        """output[coordinates] = source[origin(coordinates)]"""
+    def formula(
+        self, inputs: Sequence[Tensor], output: Tensor, function: Element, loads: int = 1, cost: int = 2
+    ) -> Tensor:
+        """output[coordinates] = function(scope, coordinates)"""
 
         def value(scope: Scope, index: Index) -> Value:
-            return scope.load_at(source, origin(unravel(index, output.shape)))
+            return function(scope, unravel(index, output.shape))
 
-        return self.add(Formula((source,), output, value, cost=0))
+        return self.add(Formula(tuple(inputs), output, value, loads=loads, cost=cost))
+
+    def view(self, source: Tensor, output: Tensor, origin: Mapping) -> Tensor:
+        """output[coordinates] = source[origin(coordinates)]"""
+        return self.formula([source], output, lambda scope, at: scope.load_at(source, origin(at)), cost=0)
 
     def scatter(self, source: Tensor, output: Tensor, destination: Mapping) -> Tensor:
         """output[destination(coordinates)] = source[coordinates], in the store of whatever computes `source`."""
@@ -106,7 +114,7 @@ class Lowering:
         def term_of_part(scope: Scope, index: Index, k: Index) -> Value:
             part, position = divmod(index, output.size)
             k = part * length + k
-            value = term(scope, position, minimum(k, count - 1))
+            value = term(scope, position, confined(k, count))
             return scope.select(scope.value_of(inside(k, count)), value, first_stage.neutral)
 
         first_stage = Reduction(inputs, partial, length, term_of_part, fold, columns)

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from cldelegate.graph import Node
+from cldelegate.graph import Node, Tensor
 
 if TYPE_CHECKING:
     from cldelegate.ops.lowering import Lowering
 
 Lower = Callable[[Node, "Lowering"], object]
-REGISTRY: dict[str, Lower] = {}
+COMMON = "float32 int8 uint8 int16"
+NUMBERS = f"{COMMON} int32 int64"
+ANY = f"{NUMBERS} float16 uint16 uint32 bool"
+
+
+@dataclass(frozen=True)
+class Entry:
+    lower: Lower
+    formats: tuple[str, ...]
+    operand: int | None  # the input whose type is the operator's format; None for its first output
+
+    def format_of(self, node: Node) -> str:
+        return (node.output if self.operand is None else node.input(self.operand)).dtype.name
+
+
+REGISTRY: dict[str, Entry] = {}
 
 
 class UnsupportedError(Exception):
@@ -23,9 +39,21 @@ def require(condition: object, reason: str) -> None:
         raise UnsupportedError(reason)
 
 
-def operator(*names: str) -> Callable[[Lower], Lower]:
+def integers(tensor: Tensor, what: str) -> list[int]:
+    """The elements of an operand that has to be constant."""
+    if tensor.data is None:
+        raise UnsupportedError(f"only a run tells its {what}")
+    return [int(element) for element in tensor.data.flat]
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range")
+    return axis % rank
+
+
+def operator(*names: str, formats: str = COMMON, operand: int | None = None) -> Callable[[Lower], Lower]:
     def register(lower: Lower) -> Lower:
-        REGISTRY.update(dict.fromkeys(names, lower))
+        REGISTRY.update(dict.fromkeys(names, Entry(lower, tuple(formats.split()), operand)))
         return lower
 
     return register

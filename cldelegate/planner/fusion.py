@@ -72,6 +72,8 @@ def _without_aliases(operations: Sequence[Operation], visible: Collection[Tensor
             if source not in kept and source.data is None:
                 wiring.halves.add(source)
                 wiring.aliases[operation.output] = source
+            else:
+                wiring.halves.add(operation.output)
     for alias, source in wiring.aliases.items():
         wiring.aliases[alias] = wiring.canonical(source)
     return [operation for operation in operations if operation.output not in wiring.aliases]

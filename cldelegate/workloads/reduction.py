@@ -23,6 +23,15 @@ class Fold:
     combine: str
     neutral: float
 
+    def combined(self, scope: Scope, first: Value, second: Value) -> Value:
+        return scope.compute(first.type, self.combine, first, second)
+
+    def across_lanes(self, scope: Scope, value: Value) -> Value:
+        while value.width > 1:
+            half = value.width // 2
+            value = self.combined(scope, value.part(0, half), value.part(half, half))
+        return value
+
 
 class Reduction(Sweep):
     """`columns` adjacent outputs read adjacent inputs. Where it is 1, adjacent terms are expected to."""
@@ -61,12 +70,3 @@ class Reduction(Sweep):
             terms * uncoalesced + 2 * merging,
             ceil_div(terms, LOADS_IN_FLIGHT) + merging / 6,
         )
-
-    def combined(self, scope: Scope, first: Value, second: Value) -> Value:
-        return scope.compute(first.type, self.fold.combine, first, second)
-
-    def folded_lanes(self, scope: Scope, value: Value) -> Value:
-        while value.width > 1:
-            half = value.width // 2
-            value = self.combined(scope, value.part(0, half), value.part(half, half))
-        return value

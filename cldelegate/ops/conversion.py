@@ -1,0 +1,83 @@
+"""From one number format to another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.scope import C_TYPES, Scope, register_type
+from cldelegate.graph import Node, Tensor
+from cldelegate.ops import tables
+from cldelegate.ops.lowering import Lowering
+from cldelegate.ops.quantization import centered, clamped, grid, requantized, rescaling, type_range, wrapped
+from cldelegate.ops.registry import ANY, COMMON, axis_of, operator, require
+
+
+def _grid_tensors(tensor: Tensor) -> list[Tensor]:
+    """The scales and the zero points, shaped to broadcast."""
+    quantization, shape = grid(tensor), [1] * len(tensor.shape)
+    if quantization.scales.size > 1:
+        axis = axis_of(quantization.axis, len(shape))
+        shape[axis] = tensor.shape[axis]
+        require(quantization.scales.size == quantization.zero_points.size == shape[axis], "a channel has no scale")
+    parts = (quantization.scales, np.float32), (quantization.zero_points, np.int32)
+    return [Tensor.constant(values.reshape(shape).astype(dtype)) for values, dtype in parts]
+
+
+@operator("QUANTIZE", formats=f"{COMMON} int32", operand=0)
+def quantize(node: Node, lowering: Lowering) -> None:
+    source, output = node.input(0), node.output
+    require(output.dtype.name in ("int8", "uint8", "int16", "int32"), f"it has no kernel to {output.dtype}")
+    if source.dtype == np.float32:
+
+        def value(scope: Scope, *operands: Value) -> Value:
+            return clamped(scope, scope.compute("int", "quantize$({0}, {1}, {2})", *operands), type_range(output.dtype))
+
+        lowering.pointwise([source, *_grid_tensors(output)], output, value, cost=18)
+        return
+    require(grid(source).scales.size == grid(output).scales.size == 1, "it has a scale for each channel")
+    ratio = grid(source).scale / grid(output).scale
+    rescaled = rescaling(ratio)
+    if source.dtype.itemsize == 1:
+        tables.tabulate(node, lowering, ratio)
+    else:
+        lowering.pointwise(
+            [source], output, lambda s, x: requantized(s, rescaled(s, centered(s, x, source)), output), 12
+        )
+
+
+@operator("DEQUANTIZE", formats="int8 uint8 int16 float16", operand=0)
+def dequantize(node: Node, lowering: Lowering) -> None:
+    source, output = node.input(0), node.output
+    require(output.dtype == np.float32, f"it has no kernel to {output.dtype}")
+    if source.dtype == np.float16:
+        lowering.pointwise([source], output, lambda scope, x: x, cost=0)
+        return
+
+    def value(scope: Scope, *operands: Value) -> Value:
+        return scope.compute("float", "convert_float$({0} - {2}) * {1}", *operands)
+
+    lowering.pointwise([source, *_grid_tensors(source)], output, value, cost=3)
+
+
+@operator("CAST", formats=ANY, operand=0)
+def cast(node: Node, lowering: Lowering) -> None:
+    source, output = node.input(0), node.output
+    type = register_type(output)
+
+    def value(scope: Scope, x: Value) -> Value:
+        if output.dtype.kind == "b":
+            return scope.compute("int", "convert_int$({0} != 0) & 1", x)
+        if x.type == "float" and type != "float":  # it saturates, and takes NaN for the highest value
+            whole = scope.convert(
+                scope.compute(stored := C_TYPES[output.dtype.name][0], f"convert_{stored}$_sat({{0}})", x), type
+            )
+            return scope.select(
+                scope.compute("int", "isnan({0})", x), literal(type_range(output.dtype)[1], type), whole
+            )
+        return wrapped(scope, scope.convert(x, type), output.dtype)
+
+    if source.dtype == output.dtype:
+        lowering.alias(source, output)
+    else:
+        lowering.pointwise([source], output, value)

@@ -1,0 +1,67 @@
+"""Operators that read at indices that a tensor holds."""
+
+from __future__ import annotations
+
+import math
+
+from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.index import Index
+from cldelegate.codegen.scope import Scope
+from cldelegate.graph import Node, Tensor
+from cldelegate.ops.lowering import Coordinates, Lowering, temporary
+from cldelegate.ops.registry import ANY, axis_of, operator, require
+
+
+def checked(scope: Scope, node: Node, value: Value, count: int) -> Value:
+    """An int in range(count). A value outside makes the run raise, and stands for 0 until then."""
+    outside = scope.compute("int", f"convert_int$({{0}} < 0 | {{0}} >= {count})", value)
+    scope.fault(outside, f"{node.op}: an index is out of bounds")
+    return scope.select(outside, literal(0, "int"), scope.convert(value, "int"))
+
+
+def checked_index(scope: Scope, node: Node, value: Value, count: int) -> Index:
+    return scope.index_of(checked(scope, node, value, count), count)
+
+
+def require_indices(indices: Tensor) -> None:
+    require(indices.dtype.kind == "i" and indices.size, "its indices are empty, or not integers")
+
+
+def _gather(node: Node, lowering: Lowering, source: Tensor, indices: Tensor, axis: int, batch_axes: int) -> Tensor:
+    require_indices(indices)
+    require(source.size and source.shape[:batch_axes] == indices.shape[:batch_axes], "its shapes do not match")
+    last = axis + len(indices.shape) - batch_axes
+
+    def element(scope: Scope, at: Coordinates) -> Value:
+        chosen = scope.load_at(indices, at[:batch_axes] + at[axis:last])
+        return scope.load_at(source, [*at[:axis], checked_index(scope, node, chosen, source.shape[axis]), *at[last:]])
+
+    shape = source.shape[:axis] + indices.shape[batch_axes:] + source.shape[axis + 1 :]
+    return lowering.formula([source, indices], temporary(shape, source.dtype), element, cost=3)
+
+
+@operator("GATHER", formats=ANY)
+def gather(node: Node, lowering: Lowering) -> None:
+    source, indices = node.operands
+    axis, batch_axes = axis_of(node.options["axis"], len(source.shape)), node.options["batch_dims"]
+    batch_axes += len(indices.shape) * (batch_axes < 0)
+    require(0 <= batch_axes <= min(axis, len(indices.shape)), "its batch axes are out of range")
+    lowering.alias(_gather(node, lowering, source, indices, axis, batch_axes), node.output)
+
+
+@operator("GATHER_ND", formats=ANY)
+def gather_slices(node: Node, lowering: Lowering) -> None:
+    source, indices = node.operands
+    require_indices(indices)
+    require(source.size and indices.shape and indices.shape[-1] <= len(source.shape), "its shapes do not match")
+    depth = indices.shape[-1]
+    extents, length = source.shape[:depth], math.prod(source.shape[depth:])
+
+    def element(scope: Scope, at: Coordinates) -> Value:
+        row = Index(0)
+        for axis, extent in enumerate(extents):
+            row = row * extent + checked_index(scope, node, scope.load(indices, at[0] * depth + axis), extent)
+        return scope.load(source, row * length + at[1])
+
+    slices = temporary((indices.size // depth, length), source.dtype)
+    lowering.alias(lowering.formula([source, indices], slices, element, cost=3 * depth), node.output)

@@ -1,0 +1,111 @@
+"""Operators that fold a sliding window of an image."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.index import Index, maximum, minimum, unravel
+from cldelegate.codegen.operations import Formula
+from cldelegate.codegen.scope import Scope, register_type
+from cldelegate.graph import Node, Tensor
+from cldelegate.ops.convolution import padding_before
+from cldelegate.ops.lowering import Lowering, temporary
+from cldelegate.ops.quantization import activation_bounds, clamped, type_range
+from cldelegate.ops.reduce import SUM, Folding, extreme
+from cldelegate.ops.registry import operator, require
+from cldelegate.workloads.reduction import Fold
+
+
+@dataclass(frozen=True)
+class Span:
+    """The window along one axis, without the taps that never meet the image."""
+
+    extent: int
+    taps: int
+    stride: int
+    padding: int
+
+    def start(self, at: Index) -> Index:
+        return at * self.stride - self.padding
+
+    def covered(self, at: Index) -> Index:
+        return minimum(self.start(at) + self.taps, self.extent) - maximum(self.start(at), 0)
+
+
+class Pool:
+    def __init__(self, node: Node) -> None:
+        self.source, self.output, options = node.input(0), node.output, node.options
+        require(
+            len(self.source.shape) == len(self.output.shape) == 4 and self.source.size, "its tensors are not images"
+        )
+        self.rows = self._span(1, options["filter_height"], options["stride_h"])
+        self.columns = self._span(2, options["filter_width"], options["stride_w"])
+        self.bounds = activation_bounds(options["fused_activation_function"], self.output)
+
+    def _span(self, axis: int, size: int, stride: int) -> Span:
+        extent, outputs = self.source.shape[axis], self.output.shape[axis]
+        require(size > 0 and stride > 0 and 0 <= (outputs - 1) * stride < extent, "its window is malformed")
+        padding = padding_before(extent, outputs, size, stride)
+        unused = max(padding - (outputs - 1) * stride, 0)
+        return Span(extent, min(size, padding + extent) - unused, stride, padding - unused)
+
+    def fold(
+        self, lowering: Lowering, fold: Fold, dtype: DTypeLike, fill: float, key: Callable[..., Value] | None = None
+    ) -> Tensor:
+        """Like `Folding.fold`. Taps outside the image hold `fill`."""
+        source, totals = self.source, temporary(self.output.shape, dtype)
+        if self.output.shape[1:3] == (1, 1) and (self.rows.taps, self.columns.taps) == source.shape[1:3]:
+            return Folding(source, (1, 2), self.output).fold(lowering, fold, dtype, key)
+
+        def term(scope: Scope, index: Index, tap: Index) -> Value:
+            image, y, x, channel = unravel(index, totals.shape)
+            down, across = divmod(tap, self.columns.taps)
+            at = [image, self.rows.start(y) + down, self.columns.start(x) + across, channel]
+            value = scope.load_padded(source, at, literal(fill, register_type(source)), (1, 2))
+            return key(scope, value, tap) if key else value
+
+        return lowering.reduce([source], totals, self.rows.taps * self.columns.taps, term, fold, source.shape[3])
+
+    def covered(self, scope: Scope, index: Index) -> Value:
+        """How many taps lie inside the image."""
+        _, y, x, _ = unravel(index, self.output.shape)
+        sides = scope.value_of(self.rows.covered(y)), scope.value_of(self.columns.covered(x))
+        return scope.compute("int", "{0} * {1}", *sides)
+
+
+@operator("MAX_POOL_2D")
+def max_pool(node: Node, lowering: Lowering) -> None:
+    pool, dtype = Pool(node), node.output.dtype
+    largest = pool.fold(lowering, extreme(dtype), dtype, extreme(dtype).neutral)
+    if dtype.kind == "f":
+        bounds = [literal(bound, "float") for bound in pool.bounds]
+        lowering.pointwise(
+            [largest], node.output, lambda s, x: s.compute("float", "fmin(fmax({0}, {1}), {2})", x, *bounds)
+        )
+    elif pool.bounds == type_range(dtype):
+        lowering.alias(largest, node.output)
+    else:
+        lowering.pointwise([largest], node.output, lambda scope, x: clamped(scope, x, pool.bounds))
+
+
+@operator("AVERAGE_POOL_2D")
+@operator("L2_POOL_2D", formats="float32")
+def average_pool(node: Node, lowering: Lowering) -> None:
+    pool, is_real = Pool(node), node.output.dtype.kind == "f"
+    mean = "{0} / convert_float$({1})" if is_real else "({0} + ({0} > 0 ? {1} / 2 : -({1} / 2))) / {1}"
+    if node.op == "L2_POOL_2D":
+        mean = f"sqrt({mean})"
+        sums = pool.fold(lowering, SUM, np.float32, 0, lambda scope, x, tap: scope.compute("float", "{0} * {0}", x))
+    else:
+        sums = pool.fold(lowering, SUM, np.float32 if is_real else np.int32, 0)
+
+    def value(scope: Scope, index: Index) -> Value:
+        total = scope.load(sums, index)
+        return clamped(scope, scope.compute(total.type, mean, total, pool.covered(scope, index)), pool.bounds)
+
+    lowering.add(Formula((sums,), node.output, value, (sums,), cost=10))

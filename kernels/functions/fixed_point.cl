@@ -1,0 +1,44 @@
+{#
+  The fixed-point approximations of LiteRT's reference kernels, step for step. Qn is a number with n bits before the
+  point; the doubling high product of a Qm and a Qn is a Q(m + n).
+#}
+
+{% macro saturating_shift(dialect, width) %}
+int$ saturating_shift$(int$ x, int$ shift) {
+    return convert_int$_sat(convert_long$(x) << convert_long$(shift));
+}
+{% endmacro %}
+
+{# 1 / (1 + x) for a Q0 in [0, 1): three of Newton's steps in Q2, from 48/17 - 32/17 * (1 + x) / 2. #}
+{% macro reciprocal_of_one_plus(dialect, width) %}
+int$ reciprocal_of_one_plus$(int$ x) {
+    const int$ halved = rhadd(x, (int$)INT_MAX);
+    int$ guess = 1515870810 + doubling_high_product$(halved, -1010580540);
+    for (int step = 0; step < 3; ++step)
+        guess += saturating_shift$(doubling_high_product$(guess, (1 << 29) - doubling_high_product$(halved, guess)), 2);
+    return saturating_shift$(guess, 1);
+}
+{% endmacro %}
+
+{# The reciprocal of a positive number that has been scaled by a power of two into [1, 2), as a Q0. #}
+{% macro normalized_reciprocal(dialect, width) %}
+int$ normalized_reciprocal$(int$ x) {
+    return reciprocal_of_one_plus$((x << clz(x)) & INT_MAX);
+}
+{% endmacro %}
+
+{# The logarithm of a Q12 of at least 1, as a Q5: a power of two that ends in a quarter, and a rational function. #}
+{% macro fixed_logarithm(dialect, width) %}
+int$ fixed_logarithm$(int$ x) {
+    const int$ root_half = 1518500250, fourth_root_half = 1805811301;
+    const int$ room = clz(x) - 1, other_room = clz(doubling_high_product$(x, root_half)) - 1;
+    const int$ r = min(saturating_shift$(doubling_high_product$(x << room, root_half), 1), saturating_shift$(x, other_room));
+    const int$ power = max(((11 - room) << 25) + (1 << 23), ((12 - other_room) << 25) - (1 << 23));
+    const int$ p = rhadd(r, fourth_root_half), q = 2 * (r - fourth_root_half), square = doubling_high_product$(q, q);
+    const int$ above = doubling_high_product$(q, r) + doubling_high_product$(doubling_high_product$(q, square), 117049297);
+    const int$ below = doubling_high_product$(p, 1057819769 + q + doubling_high_product$(square, 127690142));
+    const int$ inverse = reciprocal_of_one_plus$(below + doubling_high_product$(q, 638450708));
+    const int$ rest = doubling_high_product$(rounding_shift$(above, 6), inverse);
+    return saturating_shift$(doubling_high_product$(power, 1488522236) + rest, 1);
+}
+{% endmacro %}
