@@ -33,8 +33,8 @@ def _window(node: Node, groups: int = 1) -> Window:
         )
         for axis in range(2)
     )
-    farthest = max(abs(top), abs(left), *(k * d for k, d in zip(kernel, dilations, strict=True)))
-    require(farthest * source.size // source.shape[0] // source.shape[1] < 2**29, "the window is too large")
+    down, across = (max(abs(p), k * d) for p, k, d in zip((top, left), kernel, dilations, strict=True))
+    require((down * source.shape[2] + across) * source.shape[3] < 2**29, "the window is too large")
     columns = output.shape[3] // groups
     return Window(
         source.shape[0], _size(source), _size(output), kernel, strides, dilations, (top, left), columns, groups
