@@ -51,7 +51,7 @@ def recurrent():
 
 
 def accumulator():
-    """ "add" adds the mean of its projected rows to a variable, and "peek" projects with the same weights and adds the variable."""
+    """Two signatures with the same weights: "add" adds its mean row to a variable, which "peek" only reads."""
     start, add, peek = Builder(), Builder(), Builder()
     weights = start.random((4, 16))
 

@@ -108,11 +108,12 @@ def test_a_binary_serves_only_its_own_driver_and_source(device, compiles):
 
 @on_posix
 @pytest.mark.parametrize("mode", [0o777, 0o770, 0o1777])
-def test_a_folder_that_others_can_write_is_neither_read_nor_written(empty_cache, mode):
+def test_a_folder_that_others_can_write_is_neither_read_nor_written(empty_cache, mode, capsys):
     cache.store("early", b"content")
     empty_cache.chmod(mode)
     cache.store("late", b"content")
     assert cache.load("early") is None and len(list(empty_cache.iterdir())) == 1
+    assert "other users can write" in capsys.readouterr().err
 
 
 def test_the_size_limit_drops_what_was_used_longest_ago(empty_cache, monkeypatch):

@@ -1,6 +1,6 @@
 """The same small programs run on LiteRT and on cldelegate, and must return and raise the same.
 
-A program yields calls. Each is made in turn, and its result or its kind of error is recorded. The calls may so refer to loop variables.
+A program yields calls. Each is made at once, and its result or its kind of error is recorded.
 """
 
 # ruff: noqa: B023

@@ -1,5 +1,6 @@
 """What the Interpreter promises beyond LiteRT's behaviour: resizing, sharing, pickling, and its own options."""
 
+import ctypes
 import pickle
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_a_model_that_is_valid_only_after_a_resize(device):
 
 
 def test_signatures_share_weights_and_keep_their_variables_on_the_device(any_device):
-    interpreter = Interpreter(model_content=models.accumulator(), device=any_device, allow_fallback=False)
+    interpreter = Interpreter(model_content=models.accumulator(), device=any_device)
     add, peek = map(interpreter.get_signature_runner, ["add", "peek"])
     total = add(x=values((2, 16)))["y"]
     uploaded = add.plan_summary()["uploaded_weight_bytes"]
@@ -109,6 +110,29 @@ def test_a_float16_overflow_repeats_the_run_in_float32(gpu_like_device, builds):
         assert np.linalg.norm(got - wanted) < tolerance * np.linalg.norm(wanted)
         assert interpreter.plan_summary()["precision"] == precision
     assert len(builds) == 2
+
+
+class CountingDelegate(ctypes.Structure):
+    """A TfLiteDelegate that takes no operator, and counts the graphs that it is offered."""
+
+    Prepare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    _fields_ = (("data", ctypes.c_void_p), ("prepare", Prepare), ("unused", ctypes.c_void_p * 8))
+
+    def __init__(self):
+        offers = self.offers = []
+        super().__init__(None, self.Prepare(lambda context, _: offers.append(context) or 0))
+
+    def _get_native_delegate_pointer(self):
+        return ctypes.addressof(self)
+
+
+def test_other_delegates_get_the_cpu_partitions(device):
+    for model, partitions in (models.convolutions(), 0), (models.dynamic_output(), 1):
+        delegate = CountingDelegate()
+        interpreter = Interpreter(model_content=model, experimental_delegates=[delegate])
+        assert interpreter.plan_summary()["cpu_partitions"] == len(delegate.offers) == partitions
+    with pytest.raises(TypeError, match="experimental_delegates"):
+        pickle.dumps(interpreter)
 
 
 def test_an_interpreter_pickles_as_its_model_and_options(device):

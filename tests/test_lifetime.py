@@ -217,6 +217,11 @@ def test_exit_is_clean_with_objects_alive(device, model_path):
             threading.main_thread().join()
             print(np.array_equal(answer(staged), results[1]))
 
+        def camera_loop(interpreter):
+            while True:
+                answer(interpreter)
+
         threading.Thread(target=after_the_main_thread).start()
+        threading.Thread(target=camera_loop, args=[load()], daemon=True).start()
     """
     assert processes.run(work, model_path) == "True"

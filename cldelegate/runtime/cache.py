@@ -15,6 +15,8 @@ import threading
 import zlib
 from pathlib import Path
 
+from cldelegate.runtime.notice import notice
+
 DEFAULT_MEGABYTES = 2048
 _SUFFIX = ".cldelegate"  # marks the files that trimming may delete, since the folder can be the user's own
 _CHECKSUM_BYTES = 4
@@ -80,6 +82,7 @@ def store(name: str, content: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not _trusted(path.parent.stat()):
+            notice(f"not using the cache, since other users can write to {path.parent}")
             return
         try:
             with open(draft, "xb", opener=functools.partial(os.open, mode=0o644)) as file:

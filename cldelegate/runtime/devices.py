@@ -10,7 +10,6 @@ import operator
 import os
 import platform
 import shutil
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ import pyopencl as cl
 
 from cldelegate.codegen.target import DeviceFacts, Target, choose_target
 from cldelegate.runtime import cache, programs
+from cldelegate.runtime.notice import notice
 
 LITERT = "litert"
 INSTALL_ADVICE = "install your GPU's OpenCL driver, or for the CPU the package's `cpu` extra or PoCL"
@@ -127,11 +127,6 @@ def _default_device() -> Device | None:
     return device
 
 
-@functools.cache
-def notice(text: str) -> None:
-    print(f"cldelegate: {text}", file=sys.stderr)
-
-
 def _matches(device: Device, wanted: str) -> bool:
     if wanted in ("gpu", "cpu"):
         return device.facts.kind == wanted
@@ -192,7 +187,7 @@ def _give_pocl_a_folder() -> None:
     if "POCL_CACHE_DIR" not in os.environ and not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
         with suppress(OSError):
             os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="cldelegate-")
-            atexit.register(lambda: inherited_by_fork() or shutil.rmtree(folder, ignore_errors=True))
+            atexit.register(lambda: None if inherited_by_fork() else shutil.rmtree(folder, ignore_errors=True))
 
 
 @contextmanager
@@ -246,7 +241,7 @@ def _driver(device: cl.Device) -> str:
 
 
 def _instruction_sets() -> str:
-    from numpy._core._multiarray_umath import __cpu_features__
+    from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
     return " ".join(name for name, present in __cpu_features__.items() if present)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pyopencl as cl
 from pyopencl._cl import _Program  # pyopencl.Program would add its own cache, options and warnings
@@ -52,7 +52,7 @@ def _build(context: cl.Context, driver: str, source: str, options: bytes) -> cl.
             return cl.Program(program)
     program = _compile(context, source, options)
     with contextlib.suppress(cl.Error):
-        cache.store(entry, program.get_info(cl.program_info.BINARIES)[0])
+        cache.store(entry, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
     return cl.Program(program)
 
 
@@ -61,7 +61,7 @@ def _compile(context: cl.Context, source: str, options: bytes) -> _Program:
     try:
         program._build(options)
     except cl.Error as error:
-        log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
+        log = str(program.get_build_info(context.devices[0], cl.program_build_info.LOG))
         cause = next((line.strip() for line in log.splitlines() if "error" in line.lower()), str(error))
         raise BuildError(f"the OpenCL driver cannot build the kernels: {cause}", log) from error
     return program

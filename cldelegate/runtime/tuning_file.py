@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from cldelegate.codegen.target import Target
-from cldelegate.runtime.devices import Device, notice
+from cldelegate.runtime.devices import Device
+from cldelegate.runtime.notice import notice
 
 VERSION = 1
 LOCK_SECONDS = 30
