@@ -35,6 +35,8 @@ def evaluate(node: Node, values: Mapping[Tensor, np.ndarray]) -> list[np.ndarray
 
 def output_shapes(node: Node) -> list[Shape | None]:
     """Has LiteRT check a node and size its outputs. None stands for a shape that only a run tells."""
+    if node.op == "RESHAPE" and any(tensor.data is None for tensor in node.operands[1:]):
+        return [None]  # the one operator that gives such an output memory all the same
     given = {tensor: replace(tensor, data=None) for tensor in node.operands if not decides_shapes(tensor, node)}
     interpreter = _allocate(node, given)
     shapes: list[Shape | None] = []

@@ -64,6 +64,10 @@ class _Writer:
             self.model.subgraphs.append(table)
             indices = {tensor: index for index, tensor in enumerate(graph.tensors())}
             table.tensors = [self._tensor(tensor) for tensor in indices]
+            for node in graph.nodes:
+                # LiteRT checks a slice's bounds only if it has to size the output.
+                if node.op == "SLICE" and any(tensor.data is None for tensor in node.operands[1:]):
+                    table.tensors[indices[node.output]].shapeSignature = [-1] * len(node.output.shape)
             table.inputs = [indices[tensor] for tensor in graph.inputs]
             table.outputs = [indices[tensor] for tensor in graph.outputs]
             table.operators = [self._operator(node, indices) for node in graph.nodes]

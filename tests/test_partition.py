@@ -189,6 +189,26 @@ def test_detections_are_exactly_those_of_litert(device, dtype, options):
     assert (interpreter.plan_summary()["launches"] == 0) == must_stay_whole
 
 
+def test_a_shape_from_an_input_is_followed_at_each_run(device):
+    builder = Builder()
+    content = builder.model(
+        builder.op("NEG", [builder.op("RESHAPE", [builder.input((6,)), builder.input((2,), "int32")])])
+    )
+    interpreter, values = cldelegate.Interpreter(model_content=content), np.arange(6, dtype="float32")
+    for shape in ([2, 3], [6, 1]):
+        assert_agrees(run_interpreter(interpreter, [values, np.int32(shape)]), [-values.reshape(shape)])
+
+
+@pytest.mark.parametrize("where", [None, "litert"])
+def test_a_slice_follows_a_resize_although_its_stored_shape_is_definite(device, where):
+    builder = Builder()
+    content, values = (
+        builder.model(builder.op("SLICE", [builder.input((3,)), [1], [-1]])),
+        np.arange(999, dtype="float32"),
+    )
+    assert_agrees(run_interpreter(cldelegate.Interpreter(model_content=content, device=where), [values]), [values[1:]])
+
+
 def test_empty_tensors_work(device):
     builder = Builder()
     empty = builder.op("NEG", [builder.input((0, 3))])

@@ -35,7 +35,9 @@ def make_plan(
     if refuse_all is not None:
         target = None
     if target is None and refuse_all is None:
-        return whole_model_plan(model, subgraph, graph, NO_DEVICE, preserve_all, exact=False)
+        if not _has_stale_slice(model.subgraphs[subgraph], graph):
+            return whole_model_plan(model, subgraph, graph, NO_DEVICE, preserve_all, exact=False)
+        refuse_all = NO_DEVICE
     if reason := _why_whole(model, graph, refuse_all):
         return whole_model_plan(model, subgraph, graph, reason, preserve_all, exact=True)
 
@@ -49,6 +51,13 @@ def make_plan(
             reasons[node] = reason
     partitions = alternate(graph.nodes, lambda node: node not in reasons, together)
     return assemble(graph, partitions, reasons, together, device)
+
+
+def _has_stale_slice(stored: Graph, prepared: Graph) -> bool:
+    """LiteRT does not resize the output of a SLICE whose stored shape is definite, and so may write past it."""
+    slices = [node.output for node in stored.nodes if node.op == "SLICE" and -1 not in (node.output.signature or ())]
+    shapes = {node.output.index: node.output.shape for node in prepared.nodes if node.op == "SLICE"}
+    return any(tensor.shape and shapes.get(tensor.index, tensor.shape) != tensor.shape for tensor in slices)
 
 
 def _why_whole(model: Model, graph: Graph, device_failure: str | None) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 from cldelegate.graph import Node
 
 Check = Callable[[Node], str | None]
+_SCALAR_INPUTS = {"SPLIT": 0, "SPLIT_V": 2, "ARG_MAX": 1, "ARG_MIN": 1, "EXPAND_DIMS": 1, "CUMSUM": 1, "TOPK_V2": 1}
 _CHECKS: dict[str, list[Check]] = {}
 
 
@@ -87,3 +88,29 @@ def _detections(node: Node) -> str | None:
 def _permutation(node: Node) -> str | None:
     order = _values(node, 1).ravel()
     return f"{order.tolist()} repeats an axis" if np.unique(order % max(order.size, 1)).size < order.size else None
+
+
+@_checks("TRANSPOSE", "REVERSE_V2", "MATRIX_SET_DIAG")
+def _not_scalar(node: Node) -> str | None:
+    return None if node.input(0).shape and node.input(1).size else "it needs at least one axis"
+
+
+@_checks(*_SCALAR_INPUTS)
+def _scalar(node: Node) -> str | None:
+    position = _SCALAR_INPUTS[node.op]
+    return None if node.input(position).size == 1 else f"input {position} must be a single number"
+
+
+@_checks("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def _diagonal(node: Node) -> str | None:
+    if node.output.type_name not in ("float32", "int8", "uint8", "int16", "int32", "int64"):
+        return f"it has no {node.output.type_name} form"
+    shape = node.input(0).shape
+    fits = node.op == "MATRIX_DIAG" or node.input(1).shape == (*shape[:-2], min(shape[-2:]))
+    return None if fits else "the diagonal does not fit the matrix"
+
+
+@_checks("BROADCAST_ARGS")
+def _broadcastable(node: Node) -> str | None:
+    sizes = zip(_values(node, 0).ravel()[::-1], _values(node, 1).ravel()[::-1], strict=False)
+    return None if all(one == other or 1 in (one, other) for one, other in sizes) else "the shapes do not broadcast"

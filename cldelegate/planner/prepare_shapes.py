@@ -64,7 +64,7 @@ def _shape_from_constants(node: Node) -> Shape | None:
     """Some operators state their output's shape, although LiteRT waits for a run to size it."""
     position = {"RESHAPE": 1, "SLICE": 2, "BROADCAST_TO": 1}.get(node.op)
     sizes = node.optional_input(position) if position else None
-    if sizes is None or sizes.data is None or sizes.data.ndim != 1 or sizes.dtype.kind != "i":
+    if sizes is None or sizes.data is None or sizes.data.ndim != 1 or sizes.dtype.name != "int32":
         return None
     return tuple(sizes.data.tolist()) if (sizes.data >= 0).all() else None
 

@@ -67,6 +67,10 @@ def _options_fault(node: Node) -> str | None:
         return f"padding {padding} is unknown"
     if not 0 <= (activation := node.options.get("fused_activation_function", 0)) <= 5:
         return f"activation {activation} is unknown"
+    if node.options.get("radius", 0) < 0:
+        return "its radius is negative"
+    if node.op == "SOFTMAX" and (node.input(0).dtype.kind == "f") != (node.output.dtype.kind == "f"):
+        return f"it cannot turn {node.input(0).type_name} into {node.output.type_name}"
     counted = {"num_splits": len(node.outputs), "num": len(node.outputs), "values_count": len(node.inputs)}
     for option in counted.keys() & node.options.keys():
         if node.options[option] != counted[option]:
