@@ -116,11 +116,17 @@ class CountingDelegate(ctypes.Structure):
     """A TfLiteDelegate that takes no operator, and counts the graphs that it is offered."""
 
     Prepare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
-    _fields_ = (("data", ctypes.c_void_p), ("prepare", Prepare), ("unused", ctypes.c_void_p * 8))
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("prepare", Prepare),
+        ("unused", ctypes.c_void_p * 3),
+        ("flags", ctypes.c_int64),
+        ("builder", ctypes.c_void_p),
+    )
 
     def __init__(self):
         offers = self.offers = []
-        super().__init__(None, self.Prepare(lambda context, _: offers.append(context) or 0))
+        super().__init__(None, self.Prepare(lambda context, _: offers.append(context) or 0), flags=1)  # any shapes
 
     def _get_native_delegate_pointer(self):
         return ctypes.addressof(self)
