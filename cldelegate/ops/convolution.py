@@ -43,11 +43,7 @@ def _window(node: Node, groups: int = 1) -> Window:
 
 def _finish_convolution(node: Node, layer: Layer) -> None:
     is_wide = node.output.dtype == np.int16 and node.options.get("quantized_bias_type") != INT32_BIAS
-    layer.finish(
-        node.options["fused_activation_function"],
-        Rounding.WIDE if is_wide else Rounding.TWICE,
-        np.float32 if node.output.dtype == np.uint8 else np.float64,
-    )
+    layer.finish(node.options["fused_activation_function"], Rounding.WIDE if is_wide else Rounding.TWICE)
 
 
 def _convolution_layer(node: Node, lowering: Lowering, source: Tensor, bias: Tensor | None, channel_axis: int) -> Layer:
