@@ -27,8 +27,9 @@ class Comparer:
         self._graph = model.graph
         self._content = model.content
         self._threads: int = model.options.get("num_threads") or os.cpu_count() or 1
-        self.contract = structure.contract(self._graph)
-        if weights := structure.hybrid_weights(self._graph):
+        weights = structure.float_weights(self._graph)
+        self.contract = structure.integer_contract(self._graph) or ("hybrid" if weights else "float")
+        if weights:
             self._content = with_float_weights(model.content, model.subgraph.index, weights)
         # Only integer results need the reference kernels, which take minutes over a large float model.
         self._kernels = REFERENCE if self.contract in ("quantized", "mixed") else OPTIMIZED

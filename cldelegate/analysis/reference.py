@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from cldelegate.analysis.model import Arrays, LoadedModel
-from cldelegate.graph import Tensor
 from cldelegate.schema.tflite import IDENTIFIER, bindings
 
 
@@ -47,18 +46,14 @@ class Reference:
         return np.asarray(self._interpreter.get_tensor(index, self._model.subgraph.index))
 
 
-def with_float_weights(content: bytes, subgraph: int, weights: Iterable[Tensor]) -> bytes:
+def with_float_weights(content: bytes, subgraph: int, weights: Mapping[int | None, np.ndarray]) -> bytes:
     """The model with these constants dequantized, which is what the contract holds a dynamic-range model to."""
     model = bindings.ModelT.InitFromPackedBuf(content, 0)
-    for tensor in weights:
-        assert tensor.data is not None and tensor.quantization is not None
-        axes = [-1 if axis == tensor.quantization.axis else 1 for axis in range(len(tensor.shape))]
-        scales, zero_points = (
-            np.reshape(a, axes) for a in (tensor.quantization.scales, tensor.quantization.zero_points)
-        )
+    for index, values in weights.items():
         model.buffers.append(bindings.BufferT())
-        model.buffers[-1].data = ((tensor.data - zero_points) * scales).astype(np.float32).ravel().view(np.uint8)
-        stored = model.subgraphs[subgraph].tensors[tensor.index]
+        model.buffers[-1].data = values.ravel().view(np.uint8)
+        stored = model.subgraphs[subgraph].tensors[index]
+        stored.sparsity = None
         stored.buffer, stored.type, stored.quantization = len(model.buffers) - 1, bindings.TensorType.FLOAT32, None
     for buffer in model.buffers:
         if buffer.data is None and buffer.offset > 1:  # kept past the flatbuffer's end, which is about to move

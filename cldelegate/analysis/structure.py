@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import numpy as np
+
 from cldelegate.graph import Graph, Tensor
 
 DETECTOR = "TFLite_Detection_PostProcess"
-DATA_INPUT = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "BATCH_MATMUL": 0, "TRANSPOSE_CONV": 2}
 KEEP_CLASS_NUMBERS = {"CAST", "RESHAPE", "SQUEEZE", "EXPAND_DIMS", "RESIZE_NEAREST_NEIGHBOR", "SLICE", "STRIDED_SLICE"}
 
 
@@ -24,27 +27,26 @@ def class_counts(graph: Graph) -> dict[int | None, int]:
     return counts
 
 
-def hybrid_weights(graph: Graph) -> set[Tensor]:
-    """Quantized weights that meet float activations."""
-    return {
-        node.input(1)
-        for node in graph.nodes
-        if node.op in DATA_INPUT
-        and node.input(DATA_INPUT[node.op]).dtype.kind == "f"
-        and _is_quantized(node.input(1))
-        and node.input(1).data is not None
-    }
+def float_weights(graph: Graph) -> dict[int | None, np.ndarray]:
+    """The real values of quantized weights that meet float activations, by their tensor's index."""
+    from cldelegate.planner.prepare_weights import normalized
+
+    expanded: dict[tuple[Tensor, bool], Tensor] = {}
+    for node in graph.nodes:
+        if node.custom_options is None:
+            normalized(replace(node, inputs=list(node.inputs)), expanded)
+    return {old.index: new.data for (old, to_float), new in expanded.items() if to_float and new.data is not None}
 
 
-def contract(graph: Graph) -> str:
-    """Which promise holds. In a "mixed" model, float results are quantized again, so a rounding may tip either way."""
+def integer_contract(graph: Graph) -> str | None:
+    """In a "mixed" model, float results are quantized again, so a rounding may tip either way."""
+    if not any(_is_quantized(tensor) for node in graph.nodes for tensor in node.outputs):
+        return None
     requantizes = any(
         node.op == "QUANTIZE" and node.input(0).dtype.kind == "f" and node.input(0) not in graph.inputs
         for node in graph.nodes
     )
-    if any(_is_quantized(tensor) for node in graph.nodes for tensor in node.outputs):
-        return "mixed" if requantizes else "quantized"
-    return "hybrid" if hybrid_weights(graph) else "float"
+    return "mixed" if requantizes else "quantized"
 
 
 def _is_quantized(tensor: Tensor) -> bool:
