@@ -9,10 +9,17 @@
   {% set terms = kernel.count // term_width %}
   {% set total = kernel.neutral.widened(width * term_width).named("total") %}
   {{ total.vector_type }} total = {{ kernel.neutral }};
-  #pragma unroll {{ 1 if scope.target.is_cpu else 8 }}
-  for (int term = {{ share }}; term < {{ terms }}; term += {{ spread }}) {
-    {% set position = variable("term", terms) * term_width + lane(term_width) %}
-    total = {{ kernel.fold.combined(scope, total, kernel.term(scope, index, position)) }};
+  {# A long float sum is taken in stretches, or its rounding errors would add up. #}
+  {% set stretch = [terms, 64 * spread] | min if total.type == "float" else terms %}
+  #pragma unroll 1
+  for (int first = 0; first < {{ terms }}; first += {{ stretch }}) {
+    {{ total.vector_type }} part = {{ kernel.neutral }};
+    #pragma unroll {{ 1 if scope.target.is_cpu else 8 }}
+    for (int term = first + {{ share }}; term < min(first + {{ stretch }}, {{ terms }}); term += {{ spread }}) {
+      {% set position = variable("term", terms) * term_width + lane(term_width) %}
+      part = {{ kernel.fold.combined(scope, total.named("part"), kernel.term(scope, index, position)) }};
+    }
+    total = {{ "part" if stretch == terms else kernel.fold.combined(scope, total, total.named("part")) }};
   }
   {% set own = kernel.fold.across_lanes(scope, total) if term_width > 1 else total %}
   {% if spread == 1 %}
