@@ -11,6 +11,7 @@ from cldelegate.ops import (  # noqa: F401  (they fill the registry)
     conversion,
     convolution,
     gather,
+    generate,
     logic,
     normalization,
     padding,
@@ -18,8 +19,11 @@ from cldelegate.ops import (  # noqa: F401  (they fill the registry)
     reduce,
     remap,
     resize,
+    scatter,
+    sequence,
     slicing,
     unary,
+    volume,
 )
 from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.registry import REGISTRY, UnsupportedError, require

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,6 +21,7 @@ from cldelegate.ops.quantization import (
     is_quantized,
     requantized,
     rescaling,
+    type_range,
     wrapped,
     zero_of,
 )
@@ -164,7 +164,7 @@ ROWS = {
     "MAXIMUM": Row(_EVERY, _MAXIMUM, 1),
     "MINIMUM": Row(_EVERY, _MINIMUM, 1),
     "POW": Row("float32 int32", "pow({0}, {1})", 60, "integer_power$({0}, {1})"),
-    "ATAN2": Row("float32", "atan2({0}, {1})", 40),
+    "ATAN2": Row("float32 float16", "atan2({0}, {1})", 40),
     "FLOOR_DIV": Row("float32 int8 int16 int32", "floor_divide$({0}, {1})", 25, f"{_QUOTIENT} - ({_ROUNDED_UP} & 1)"),
     "FLOOR_MOD": Row(
         "float32 int8 int16 int32 int64", "floor_modulo$({0}, {1})", 30, f"{_REMAINDER} + ({_ROUNDED_UP} ? {{1}} : 0)"
@@ -173,6 +173,7 @@ ROWS = {
     "RIGHT_SHIFT": Row(
         "int8 uint8 int16 uint16 int32 uint32", "{0} >> ({1} < 0 ? 0 : {1} >= BITS ? BITS - 1 : {1})", 3
     ),
+    "STABLEHLO_AND": Row("int8 int16 int32 bool", "{0} & {1}", 1),
     "STABLEHLO_ADD": Row(_EVERY, "{0} + {1}", 1),
     "STABLEHLO_MULTIPLY": Row(_EVERY, "{0} * {1}", 1),
     "STABLEHLO_MAXIMUM": Row(_EVERY, "{0} < {1} ? {1} : {0}", 1),
@@ -211,12 +212,12 @@ def binary(node: Node, lowering: Lowering) -> None:
     if node.op == "POW" and second.data is not None and second.size == 1 and second.data.item() in _POWERS:
         expression, cost = _POWERS[second.data.item()], 2
     # Even with no activation, those that can have one clamp to the finite range.
-    clamps = "fused_activation_function" in node.options and (_activation(node) or is_real or output.dtype == np.int16)
+    clamps = "fused_activation_function" in node.options and (_activation(node) or is_real)
     bounds = activation_bounds(_activation(node), Tensor((), output.dtype))
 
     def value(scope: Scope, x: Value, y: Value) -> Value:
-        result = scope.compute(x.type, expression, x, _checked(node, scope, y))
-        return wrapped(scope, clamped(scope, result, bounds) if clamps else result, output.dtype)
+        result = wrapped(scope, scope.compute(x.type, expression, x, _checked(node, scope, y)), output.dtype)
+        return clamped(scope, result, bounds) if clamps else result
 
     lowering.pointwise(node.operands, output, value, cost + 2 * bool(clamps))
 
@@ -227,7 +228,9 @@ for _name, _row in ROWS.items():
 
 @operator("ADD_N", formats="float32 int32")
 def add_all(node: Node, lowering: Lowering) -> None:
-    def value(scope: Scope, *values: Value) -> Value:
-        return functools.reduce(lambda total, x: scope.compute(x.type, "{0} + {1}", total, x), values)
+    def value(scope: Scope, total: Value, *others: Value) -> Value:
+        for x in others:
+            total = clamped(scope, scope.compute(x.type, "{0} + {1}", total, x), type_range(node.output.dtype))
+        return total
 
-    lowering.pointwise(node.operands, node.output, value, len(node.operands))
+    lowering.pointwise(node.operands, node.output, value, 3 * len(node.operands))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.index import Index
+from cldelegate.codegen.operations import Formula
 from cldelegate.codegen.scope import C_TYPES, Scope, register_type
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops import tables
 from cldelegate.ops.lowering import Lowering
-from cldelegate.ops.quantization import centered, clamped, grid, requantized, rescaling, type_range, wrapped
-from cldelegate.ops.registry import ANY, COMMON, axis_of, operator, require
+from cldelegate.ops.quantization import centered, clamped, grid, requantized, rescaling, round_away, type_range, wrapped
+from cldelegate.ops.reduce import SUM
+from cldelegate.ops.registry import ANY, COMMON, NUMBERS, axis_of, operator, require
 
 
 def _grid_tensors(tensor: Tensor) -> list[Tensor]:
@@ -24,11 +27,11 @@ def _grid_tensors(tensor: Tensor) -> list[Tensor]:
     return [Tensor.constant(values.reshape(shape).astype(dtype)) for values, dtype in parts]
 
 
-@operator("QUANTIZE", formats=f"{COMMON} int32", operand=0)
+@operator("QUANTIZE", formats=f"{COMMON} int32 float16", operand=0)
 def quantize(node: Node, lowering: Lowering) -> None:
     source, output = node.input(0), node.output
     require(output.dtype.name in ("int8", "uint8", "int16", "int32"), f"it has no kernel to {output.dtype}")
-    if source.dtype == np.float32:
+    if source.dtype.kind == "f":
 
         def value(scope: Scope, *operands: Value) -> Value:
             return clamped(scope, scope.compute("int", "quantize$({0}, {1}, {2})", *operands), type_range(output.dtype))
@@ -81,3 +84,52 @@ def cast(node: Node, lowering: Lowering) -> None:
         lowering.alias(source, output)
     else:
         lowering.pointwise([source], output, value)
+
+
+@operator("BITCAST", formats=f"{NUMBERS} uint16 uint32", operand=0)
+def reinterpret(node: Node, lowering: Lowering) -> None:
+    source, output = node.input(0), node.output
+    require(source.nbytes == output.nbytes and output.dtype.name not in ("float16", "bool"), "its types do not fit")
+    given, wanted = 8 * source.dtype.itemsize, 8 * output.dtype.itemsize
+    parts, pieces = max(wanted // given, 1), max(given // wanted, 1)
+
+    def value(scope: Scope, index: Index) -> Value:
+        position, piece = divmod(index, pieces)
+        bits = literal(0, "long")
+        for part in range(parts):
+            x = scope.load(source, position * parts + part)
+            x = scope.convert(scope.compute("int", "as_int$({0})", x) if x.type == "float" else x, "long")
+            bits = scope.compute(
+                "long", f"{{0}} | ({{1}} & {{2}}) << {part * given}", bits, x, literal(2**given - 1, "long")
+            )
+        bits = scope.compute("long", "{0} >> convert_long$({1})", bits, scope.value_of(piece * wanted))
+        if output.dtype.kind == "f":
+            return scope.compute("float", "as_float$(convert_int$({0}))", bits)
+        return wrapped(scope, bits, output.dtype)
+
+    lowering.add(Formula((source,), output, value, (source,) if given == wanted else (), parts, cost=2 * parts))
+
+
+@operator("FAKE_QUANT", formats="float32")
+def fake_quantize(node: Node, lowering: Lowering) -> None:
+    low, high, bits = np.float32(node.options["min"]), np.float32(node.options["max"]), node.options["num_bits"]
+    require(-1e30 < low < high < 1e30 and high - low > 1e-30 and 0 < bits <= 16, "its range is malformed")
+    steps = np.float32(2**bits - 1)
+    scale = (high - low) / steps
+    zero = np.float32(round_away(np.clip(-low / scale, 0, steps)))
+    numbers = [Tensor.constant(x, np.float32) for x in (-zero * scale, (steps - zero) * scale, 1 / scale, scale)]
+    expression = "round((fmin(fmax({0}, {1}), {2}) - {1}) * {3}) * {4} + {1}"
+    lowering.pointwise([node.input(0), *numbers], node.output, lambda s, *x: s.compute("float", expression, *x), 10)
+
+
+@operator("BUCKETIZE", formats="float32 int32 int64", operand=0)
+def find_bucket(node: Node, lowering: Lowering) -> None:
+    source, given = node.input(0), node.options["boundaries"]
+    require(given is not None and len(given) and node.output.dtype == np.int32, "it has no boundaries")
+    boundaries = Tensor.constant(given, np.float32)
+
+    def is_passed(scope: Scope, index: Index, k: Index) -> Value:
+        x = scope.convert(scope.load(source, index), "float")
+        return scope.compute("int", "!({0} < {1}) & 1", x, scope.load(boundaries, k))
+
+    lowering.reduce([source], node.output, boundaries.size, is_passed, SUM, source.size)

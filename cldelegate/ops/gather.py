@@ -5,22 +5,24 @@ from __future__ import annotations
 import math
 
 from cldelegate.codegen.body import Value, literal
-from cldelegate.codegen.index import Index
+from cldelegate.codegen.index import Index, ravel
 from cldelegate.codegen.scope import Scope
-from cldelegate.graph import Node, Tensor
+from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.ops.lowering import Coordinates, Lowering, temporary
-from cldelegate.ops.registry import ANY, axis_of, operator, require
-
-
-def checked(scope: Scope, node: Node, value: Value, count: int) -> Value:
-    """An int in range(count). A value outside makes the run raise, and stands for 0 until then."""
-    outside = scope.compute("int", f"convert_int$({{0}} < 0 | {{0}} >= {count})", value)
-    scope.fault(outside, f"{node.op}: an index is out of bounds")
-    return scope.select(outside, literal(0, "int"), scope.convert(value, "int"))
+from cldelegate.ops.registry import ANY, MOST, axis_of, operator, require
 
 
 def checked_index(scope: Scope, node: Node, value: Value, count: int) -> Index:
-    return scope.index_of(checked(scope, node, value, count), count)
+    """A value outside range(count) makes the run raise, and stands for 0 until then."""
+    outside = scope.compute("int", f"convert_int$({{0}} < 0 | {{0}} >= {count})", value)
+    scope.fault(outside, f"{node.op}: an index is out of bounds")
+    return scope.index_of(scope.select(outside, literal(0, "int"), scope.convert(value, "int")), count)
+
+
+def checked_row(scope: Scope, node: Node, indices: Tensor, position: Index, extents: Shape) -> Index:
+    """The row-major number of the coordinates that row `position` of `indices` holds."""
+    values = (scope.load(indices, position * len(extents) + axis) for axis in range(len(extents)))
+    return ravel([checked_index(scope, node, x, extent) for x, extent in zip(values, extents, strict=True)], extents)
 
 
 def require_indices(indices: Tensor) -> None:
@@ -40,7 +42,7 @@ def _gather(node: Node, lowering: Lowering, source: Tensor, indices: Tensor, axi
     return lowering.formula([source, indices], temporary(shape, source.dtype), element, cost=3)
 
 
-@operator("GATHER", formats=ANY)
+@operator("GATHER", formats=MOST)
 def gather(node: Node, lowering: Lowering) -> None:
     source, indices = node.operands
     axis, batch_axes = axis_of(node.options["axis"], len(source.shape)), node.options["batch_dims"]
@@ -49,7 +51,14 @@ def gather(node: Node, lowering: Lowering) -> None:
     lowering.alias(_gather(node, lowering, source, indices, axis, batch_axes), node.output)
 
 
-@operator("GATHER_ND", formats=ANY)
+@operator("EMBEDDING_LOOKUP", formats=ANY)
+def look_up_rows(node: Node, lowering: Lowering) -> None:
+    indices, source = node.operands
+    require(source.shape, "its table has no rows")
+    lowering.alias(_gather(node, lowering, source, indices, 0, 0), node.output)
+
+
+@operator("GATHER_ND", formats=MOST)
 def gather_slices(node: Node, lowering: Lowering) -> None:
     source, indices = node.operands
     require_indices(indices)
@@ -58,10 +67,7 @@ def gather_slices(node: Node, lowering: Lowering) -> None:
     extents, length = source.shape[:depth], math.prod(source.shape[depth:])
 
     def element(scope: Scope, at: Coordinates) -> Value:
-        row = Index(0)
-        for axis, extent in enumerate(extents):
-            row = row * extent + checked_index(scope, node, scope.load(indices, at[0] * depth + axis), extent)
-        return scope.load(source, row * length + at[1])
+        return scope.load(source, checked_row(scope, node, indices, at[0], extents) * length + at[1])
 
     slices = temporary((indices.size // depth, length), source.dtype)
     lowering.alias(lowering.formula([source, indices], slices, element, cost=3 * depth), node.output)

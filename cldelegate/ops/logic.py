@@ -7,14 +7,14 @@ from cldelegate.codegen.scope import Scope
 from cldelegate.graph import Node
 from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.quantization import centered, grid, is_quantized, rescaling
-from cldelegate.ops.registry import ANY, NUMBERS, operator, require
+from cldelegate.ops.registry import ANY, MOST, NUMBERS, operator, require
 
 COMPARISONS = {"EQUAL": "==", "NOT_EQUAL": "!=", "LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="}
 CONNECTIVES = {"LOGICAL_AND": "{0} & {1}", "LOGICAL_OR": "{0} | {1}", "LOGICAL_NOT": "{0} ^ 1"}
 
 
-@operator("EQUAL", "NOT_EQUAL", formats=f"{NUMBERS} bool", operand=0)
-@operator("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", formats=NUMBERS, operand=0)
+@operator("EQUAL", "NOT_EQUAL", formats=MOST, operand=0)
+@operator("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", formats=f"{NUMBERS} float16", operand=0)
 def compare(node: Node, lowering: Lowering) -> None:
     scaled = {tensor: rescaling(grid(tensor).scale) for tensor in node.operands if is_quantized(tensor)}
     require(all(grid(tensor).scale < 1 for tensor in scaled), "it has a scale of 1 or more")

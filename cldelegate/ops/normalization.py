@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from cldelegate.codegen.body import Value, literal
+from cldelegate.codegen.index import Index
 from cldelegate.codegen.scope import Scope
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.exponentials import exponentials, interpolated
-from cldelegate.ops.lowering import Lowering
-from cldelegate.ops.quantization import clamped, fixed_point, grid, rescaling, type_range
+from cldelegate.ops.lowering import Lowering, temporary
+from cldelegate.ops.quantization import centered, clamped, fixed_point, grid, rescaling, type_range, wrapped
 from cldelegate.ops.reduce import SUM, extreme
 from cldelegate.ops.registry import COMMON, operator, require
 from cldelegate.ops.tables import look_up
@@ -33,7 +34,7 @@ def _maximum(source: Tensor) -> Pass:
     return Pass(Fold(fold.combine, type_range(source.dtype)[0]), type, lambda scope, x: x)
 
 
-@operator("SOFTMAX", formats=COMMON, operand=0)
+@operator("SOFTMAX", formats=f"{COMMON} float16", operand=0)
 @operator("LOG_SOFTMAX", formats="float32 int8 uint8", operand=0)
 def softmax(node: Node, lowering: Lowering) -> None:
     source, output, beta = _rows_of(node), node.output, node.options.get("beta", 1.0)
@@ -51,9 +52,8 @@ def _real_softmax(source: Tensor, output: Tensor, beta: float, is_log: bool) -> 
     def result(scope: Scope, x: Value, largest: Value, total: Value) -> Value:
         if is_log:
             return scope.compute("float", "{0} - {1} - {2}", x, largest, scope.compute("float", "log({0})", total))
-        return scope.compute(
-            "float", "{0} * {1}", power(scope, x, largest), scope.compute("float", "1.0f / {0}", total)
-        )
+        share = wrapped(scope, power(scope, x, largest), output.dtype), scope.compute("float", "1.0f / {0}", total)
+        return wrapped(scope, scope.compute("float", "{0} * {1}", *share), output.dtype)
 
     return Rows(source, output, [_maximum(source), Pass(SUM, "float", power)], result, cost=28)
 
@@ -107,3 +107,53 @@ def _softmax_of_16(source: Tensor, output: Tensor, beta: float, is_log: bool) ->
         return scope.compute("int", "min({0}, {1})", share, literal(32767, "int"))
 
     return Rows(source, output, [_maximum(source), Pass(SATURATING_SUM, "int", power)], result, cost=40)
+
+
+@operator("L2_NORMALIZATION", formats="float32 int8 uint8")
+def normalize_length(node: Node, lowering: Lowering) -> None:
+    source, output = _rows_of(node), node.output
+    is_real = source.dtype.kind == "f"
+
+    def square(scope: Scope, x: Value) -> Value:
+        return scope.compute(x.type, "{0} * {0}", x if is_real else centered(scope, x, source))
+
+    def result(scope: Scope, x: Value, total: Value) -> Value:
+        if is_real:
+            return scope.compute(
+                "float", "{0} / {1}", x, scope.compute("float", "limit$(sqrt({0}), 1e-6f, INFINITY)", total)
+            )
+        inverse, shift = (
+            scope.compute("int", f"inverse_root_{part}$({{0}})", total) for part in ("multiplier", "shift")
+        )
+        scaled = (
+            "rescale_down$({0} * 128, {1}, {2}) + 128" if source.dtype == np.uint8 else "rescale$({0}, {1}, 7 - {2})"
+        )
+        steps = scope.compute("int", scaled, centered(scope, x, source), inverse, shift)
+        return clamped(scope, steps, type_range(output.dtype))
+
+    lowering.add(Rows(source, output, [Pass(SUM, "float" if is_real else "int", square)], result, cost=14))
+
+
+@operator("LOCAL_RESPONSE_NORMALIZATION", formats="float32")
+def normalize_response(node: Node, lowering: Lowering) -> None:
+    """The window includes both of its ends, as in LiteRT's default kernel. Its reference kernel drops the last."""
+    length, options = _rows_of(node).shape[-1], node.options
+    source = lowering.reshaped(node.input(0), (node.output.size // length, length))
+    radius = min(options["radius"], length - 1)
+    require(radius >= 0, "its radius is negative")
+
+    def square(scope: Scope, index: Index, k: Index) -> Value:
+        row, column = divmod(index, length)
+        return scope.compute(
+            "float", "{0} * {0}", scope.load_padded(source, [row, column + k - radius], literal(0, "float"), [1])
+        )
+
+    sums = lowering.reduce([source], temporary(node.output.shape, np.float32), 2 * radius + 1, square, SUM, length)
+    operands = [
+        node.input(0),
+        sums,
+        *(Tensor.constant(options[name], np.float32) for name in ("bias", "alpha", "beta")),
+    ]
+    lowering.pointwise(
+        operands, node.output, lambda s, *x: s.compute("float", "{0} * pow({2} + {3} * {1}, -{4})", *x), 60
+    )

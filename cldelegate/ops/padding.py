@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from cldelegate.codegen.body import Value
-from cldelegate.codegen.index import confined, maximum, minimum, ravel, unravel
+from cldelegate.codegen.index import Index, confined, every, inside, maximum, minimum, ravel, unravel
 from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.lowering import Coordinates, Lowering
 from cldelegate.ops.quantization import zero_of
-from cldelegate.ops.registry import ANY, integers, operator, require
+from cldelegate.ops.registry import ANY, MOST, integers, operator, require
 
 
 def _leading(borders: Tensor, axes: int) -> list[int]:
@@ -20,7 +21,7 @@ def _leading(borders: Tensor, axes: int) -> list[int]:
     return sizes[::2]
 
 
-@operator("PAD", "PADV2", formats=ANY)
+@operator("PAD", "PADV2", formats=MOST)
 def pad(node: Node, lowering: Lowering) -> None:
     source, output, fill = node.input(0), node.output, node.optional_input(2)
     before = _leading(node.input(1), len(source.shape))
@@ -29,6 +30,36 @@ def pad(node: Node, lowering: Lowering) -> None:
         lowering.alias(source, output)
     else:
         lowering.padded_into(source, output, before, zero_of(output) if fill is None else fill)
+
+
+def _spread(node: Node, lowering: Lowering, fill: Tensor, steps: Sequence[int], before: Sequence[int]) -> None:
+    """Element x of the input goes to x * step + before, on each axis."""
+    source = node.input(0)
+    require(
+        len(steps) == len(before) == len(source.shape) and source.size and fill.size == 1, "its shapes do not match"
+    )
+    require(
+        all(0 < step < 2**24 for step in steps) and all(abs(n) < 2**24 for n in before), "its paddings are malformed"
+    )
+
+    def element(scope: Scope, at: Coordinates) -> Value:
+        parts = [divmod(x - border, step) for x, border, step in zip(at, before, steps, strict=True)]
+        filler = scope.load(fill, Index(0))
+        value = scope.load_padded(source, [x for x, _ in parts], filler, range(len(at)))
+        return scope.select(scope.value_of(every(*(inside(phase, 1) for _, phase in parts))), value, filler)
+
+    lowering.formula([source, fill], node.output, element)
+
+
+@operator("DILATE", formats=ANY)
+def dilate(node: Node, lowering: Lowering) -> None:
+    _spread(node, lowering, node.input(2), integers(node.input(1), "dilations"), [0] * len(node.output.shape))
+
+
+@operator("STABLEHLO_PAD", formats=ANY)
+def pad_and_dilate(node: Node, lowering: Lowering) -> None:
+    steps = [int(gap) + 1 for gap in node.options["interior_padding"]]
+    _spread(node, lowering, node.input(1), steps, [int(border) for border in node.options["edge_padding_low"]])
 
 
 @operator("MIRROR_PAD", formats=ANY)

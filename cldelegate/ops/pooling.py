@@ -9,16 +9,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cldelegate.codegen.body import Value, literal
-from cldelegate.codegen.index import Index, maximum, minimum, unravel
+from cldelegate.codegen.index import Index, confined, maximum, minimum, unravel
 from cldelegate.codegen.operations import Formula
 from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.convolution import padding_before
-from cldelegate.ops.lowering import Lowering, temporary
+from cldelegate.ops.lowering import Coordinates, Lowering, temporary
 from cldelegate.ops.quantization import activation_bounds, clamped, type_range
 from cldelegate.ops.reduce import SUM, Folding, extreme
 from cldelegate.ops.registry import operator, require
 from cldelegate.workloads.reduction import Fold
+
+MAX_TILE = 256  # taps of a pool with positions, which are all unrolled
 
 
 @dataclass(frozen=True)
@@ -109,3 +111,52 @@ def average_pool(node: Node, lowering: Lowering) -> None:
         return clamped(scope, scope.compute(total.type, mean, total, pool.covered(scope, index)), pool.bounds)
 
     lowering.add(Formula((sums,), node.output, value, (sums,), cost=10))
+
+
+# MediaPipe's pair, as XNNPACK runs it for LiteRT. A position counts through the window column by column, and is
+# kept as an int's bits in a float32 tensor.
+
+
+def _tile(node: Node) -> tuple[int, int]:
+    options = node.options
+    height, width = options["filter_height"], options["filter_width"]
+    require((height, width) == (options["stride_h"], options["stride_w"]), "its window differs from its stride")
+    require(0 < height * width <= MAX_TILE and height > 0, "its window is empty or too large")
+    require(not options["fused_activation_function"], "it has a fused activation")
+    return height, width
+
+
+@operator("MaxPoolingWithArgmax2D", formats="float32")
+def max_pool_with_positions(node: Node, lowering: Lowering) -> None:
+    source, (height, width), (values, positions) = node.input(0), _tile(node), node.outputs
+    top, left = (padding_before(source.shape[a], values.shape[a], n, n) for a, n in ((1, height), (2, width)))
+
+    def best(scope: Scope, at: Coordinates) -> tuple[Value, Value]:
+        ys = [confined(at[1] * height + down - top, source.shape[1]) for down in range(height)]
+        xs = [confined(at[2] * width + across - left, source.shape[2]) for across in range(width)]
+        largest, *others = (scope.load_at(source, [at[0], y, x, at[3]]) for x in xs for y in ys)
+        position = literal(0, "int")
+        for number, value in enumerate(others, 1):
+            wins = scope.compute("int", "{0} > {1}", value, largest)
+            largest, position = scope.select(wins, value, largest), scope.select(wins, literal(number, "int"), position)
+        return largest, scope.compute("float", "as_float$({0})", position)
+
+    taps = height * width
+    lowering.formula([source], values, lambda scope, at: best(scope, at)[0], taps, 2 * taps)
+    # Naming the values as an input puts both outputs in one stage.
+    lowering.add(
+        Formula((values, source), positions, lambda s, i: best(s, unravel(i, values.shape))[1], (values,), taps, taps)
+    )
+
+
+@operator("MaxUnpooling2D", formats="float32")
+def max_unpool(node: Node, lowering: Lowering) -> None:
+    (source, positions), (height, width) = node.operands, _tile(node)
+
+    def element(scope: Scope, at: Coordinates) -> Value:
+        (y, down), (x, across) = divmod(at[1], height), divmod(at[2], width)
+        value, position = (scope.load_at(tensor, [at[0], y, x, at[3]]) for tensor in (source, positions))
+        own = scope.value_of(across * height + down)
+        return scope.compute("float", "as_int$({0}) == {1} ? {2} : 0.0f", position, own, value)
+
+    lowering.formula(node.operands, node.output, element)

@@ -108,7 +108,7 @@ def _quantized_sum(lowering: Lowering, folding: Folding, is_mean: bool) -> None:
     lowering.pointwise([folding.fold(lowering, SUM, np.int32)], output, value, cost=12)
 
 
-@operator("REDUCE_MAX", "REDUCE_MIN", formats=NUMBERS)
+@operator("REDUCE_MAX", "REDUCE_MIN", formats=f"{NUMBERS} bool")
 @operator("REDUCE_ANY", "REDUCE_ALL", formats="bool")
 def find_extreme(node: Node, lowering: Lowering) -> None:
     folding, source, output = _folding(node), node.input(0), node.output

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 Lower = Callable[[Node, "Lowering"], object]
 COMMON = "float32 int8 uint8 int16"
 NUMBERS = f"{COMMON} int32 int64"
-ANY = f"{NUMBERS} float16 uint16 uint32 bool"
+MOST = f"{NUMBERS} float16 bool"
+ANY = f"{MOST} uint16 uint32"
 
 
 @dataclass(frozen=True)

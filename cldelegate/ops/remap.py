@@ -14,7 +14,7 @@ from cldelegate.graph import Node, Tensor
 from cldelegate.ops import tables
 from cldelegate.ops.lowering import Coordinates, Lowering, temporary
 from cldelegate.ops.quantization import grid
-from cldelegate.ops.registry import ANY, axis_of, integers, operator, require
+from cldelegate.ops.registry import ANY, MOST, NUMBERS, axis_of, integers, operator, require
 
 
 @operator("RESHAPE", "SQUEEZE", "EXPAND_DIMS", formats=ANY)
@@ -51,7 +51,7 @@ def transpose(node: Node, lowering: Lowering) -> None:
     _permute(lowering, source, source.shape, order, node.output)
 
 
-@operator("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", formats=ANY)
+@operator("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", formats="float32 int8 uint8 int32 int64")
 def move_blocks(node: Node, lowering: Lowering) -> None:
     source, block, to_space = node.input(0), node.options["block_size"], node.op == "DEPTH_TO_SPACE"
     images, height, width, depth = (source if to_space else node.output).shape
@@ -73,7 +73,8 @@ def repeat(node: Node, lowering: Lowering) -> None:
         lowering.view(source, output, origin)
 
 
-@operator("CONCATENATION", "PACK", formats=ANY)
+@operator("CONCATENATION", formats=f"{MOST} uint32")
+@operator("PACK", formats=f"{NUMBERS} uint32")
 def join(node: Node, lowering: Lowering) -> None:
     output = node.output
     require(not node.options.get("fused_activation_function"), "it has a fused activation")

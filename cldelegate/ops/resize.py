@@ -15,7 +15,7 @@ from cldelegate.codegen.scope import Scope
 from cldelegate.graph import Node
 from cldelegate.ops.lowering import Coordinates, Lowering
 from cldelegate.ops.quantization import round_away, wrapped
-from cldelegate.ops.registry import operator, require
+from cldelegate.ops.registry import COMMON, operator, require
 
 Positions = TypeVar("Positions", Index, np.ndarray)
 Taps = list[tuple[Index, Value]]  # the two neighbours on one axis, with their weights
@@ -79,7 +79,7 @@ def _axes(node: Node) -> list[Axis]:
     return [Axis(source.shape[axis], output.shape[axis], *flags) for axis in (1, 2)]
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR")
+@operator("RESIZE_NEAREST_NEIGHBOR", formats=f"{COMMON} int32 float16 bool")
 def resize_nearest(node: Node, lowering: Lowering) -> None:
     source, (rows, columns) = node.input(0), _axes(node)
     if source.shape != node.output.shape and all(

@@ -11,7 +11,7 @@ from cldelegate.codegen.scope import Scope
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.gather import checked_index
 from cldelegate.ops.lowering import Coordinates, Lowering, temporary
-from cldelegate.ops.registry import ANY, axis_of, integers, operator, require
+from cldelegate.ops.registry import ANY, COMMON, MOST, NUMBERS, axis_of, integers, operator, require
 
 
 def _take(lowering: Lowering, source: Tensor, ranges: Sequence[range], output: Tensor) -> None:
@@ -74,7 +74,7 @@ def strided_slice(node: Node, lowering: Lowering) -> None:
     _take(lowering, source, [*ranges, *map(range, source.shape[len(ranges) :])], node.output)
 
 
-@operator("REVERSE_V2", formats=ANY)
+@operator("REVERSE_V2", formats=MOST)
 def reverse(node: Node, lowering: Lowering) -> None:
     source = node.input(0)
     axes = {axis_of(axis, len(source.shape)) for axis in integers(node.input(1), "axes")}
@@ -82,7 +82,8 @@ def reverse(node: Node, lowering: Lowering) -> None:
     _take(lowering, source, ranges, node.output)
 
 
-@operator("SPLIT", "SPLIT_V", "UNPACK", formats=ANY)
+@operator("SPLIT", "SPLIT_V", formats=NUMBERS)
+@operator("UNPACK", formats=f"{COMMON} int32 float16 bool")
 def split(node: Node, lowering: Lowering) -> None:
     source = node.input(1 if node.op == "SPLIT" else 0)
     if node.op == "UNPACK":

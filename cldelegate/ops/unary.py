@@ -25,8 +25,8 @@ class Row(NamedTuple):
 
 ROWS = {
     "ABS": Row("float32 int8 int16 int32", "fabs({0})", 1, "convert_int$(abs({0}))"),
-    "NEG": Row("float32 int32 int64", "-{0}", 1, "-{0}"),
-    "SIGN": Row("float32 int32", "sign({0})", 3, "clamp({0}, -1, 1)"),
+    "NEG": Row("float32 float16 int8 int16 int32 int64", "-{0}", 1, "-{0}"),
+    "SIGN": Row("float32 int32", "isnan({0}) ? {0} : sign({0})", 3, "clamp({0}, -1, 1)"),
     "SQUARE": Row("float32", "{0} * {0}", 1),
     "SQRT": Row("float32 int8 int16", "sqrt({0})", 8),
     "RSQRT": Row("float32 int8 int16", "rsqrt({0})", 6),
@@ -35,7 +35,7 @@ ROWS = {
     "SIN": Row("float32 float16", "sin({0})", 40),
     "COS": Row("float32 float16", "cos({0})", 40),
     "FLOOR": Row("float32 float16", "floor({0})", 1),
-    "CEIL": Row("float32 float16", "ceil({0})", 1),
+    "CEIL": Row("float32", "ceil({0})", 1),
     "ROUND": Row("float32 float16", "rint({0})", 1),
     "RELU": Row(COMMON, "rectify$({0})", 1, is_linear=True),
     "RELU6": Row(COMMON, "limit$({0}, 0.0f, 6.0f)", 2, is_linear=True),

@@ -62,6 +62,8 @@ def _question(node: Node) -> Hashable:
 
 def _shape_from_constants(node: Node) -> Shape | None:
     """Some operators state their output's shape, although LiteRT waits for a run to size it."""
+    if "SEGMENT" in node.op and (last := node.operands[-1].data) is not None and last.size and last.min() >= 0:
+        return (int(last.max()) + (node.op == "SEGMENT_SUM"), *node.input(0).shape[len(node.input(1).shape) :])
     position = {"RESHAPE": 1, "SLICE": 2, "BROADCAST_TO": 1}.get(node.op)
     sizes = node.optional_input(position) if position else None
     if sizes is None or sizes.data is None or sizes.data.ndim != 1 or sizes.dtype.name != "int32":

@@ -42,3 +42,24 @@ int$ fixed_logarithm$(int$ x) {
     return saturating_shift$(doubling_high_product$(power, 1488522236) + rest, 1);
 }
 {% endmacro %}
+
+{# 1 / sqrt(x) is inverse_root_multiplier(x) * 2^(-31 - inverse_root_shift(x)). #}
+{% macro inverse_root_shift(dialect, width) %}
+int$ inverse_root_shift$(int$ x) {
+    return x <= 1 ? 0 : max(12 - (clz(x) - 1) / 2, 0);
+}
+{% endmacro %}
+
+{# Five of Newton's steps in Q3, for x scaled by a power of four into [2^27, 2^29). #}
+{% macro inverse_root_multiplier(dialect, width) %}
+int$ inverse_root_multiplier$(int$ x) {
+    const int$ pairs = (clz(x) - 1) / 2 - 1;
+    const int$ halved = rounding_shift$((pairs < 0 ? x >> 2 : x << 2 * pairs) >> 1, 1);
+    int$ guess = 1 << 28;
+    for (int step = 0; step < 5; ++step) {
+        const int$ cube = saturating_shift$(doubling_high_product$(doubling_high_product$(guess, guess), guess), 6);
+        guess = saturating_shift$(doubling_high_product$(guess, 3 << 27) - doubling_high_product$(halved, cube), 3);
+    }
+    return x <= 1 ? INT_MAX : doubling_high_product$(guess, 1518500250) << max(pairs - 11, 0);
+}
+{% endmacro %}
