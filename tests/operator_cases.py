@@ -28,7 +28,6 @@ class Maker(Builder):
     def __init__(self, case, seed):
         super().__init__(seed)
         self.name, self.dtype, self.values = case.operator, np.dtype(case.format), []
-        self.scales_vary = True
         self.outputs = case.build(self)
         self.outputs = self.outputs if isinstance(self.outputs, list) else [self.outputs]
 
@@ -114,7 +113,6 @@ case("ABS", lambda m: m(m.x(40, plain=True)), "int16")
 
 # Two inputs
 
-SCALED = "ADD SUB MUL PRELU"
 case("ADD SUB MUL", lambda m: m.rescaled(m.x(2, 1, 3, 1, 2, 8), m.x(4, 1, 5, 2, 1), reach=20))
 case("ADD SUB MUL", lambda m: m.rescaled(m.x(9, 20), m.weights(20), fused_activation_function=RELU6), f"{BRIEF} int32")
 case("ADD SUB MUL DIV", lambda m: m.rescaled(m.constant(m.dtype.type(90), quantization=m.grid()), m.nonzero(99, grid=m.grid())), "float32 uint8 int16")
@@ -123,7 +121,7 @@ case("ADD SUB", lambda m: m(m.x(300, grid=(0.1, 3)), m.x(300, grid=(0.1, 9)), qu
 case("ADD SUB", lambda m: m(m.x(99, grid=(2**-9, 0)), m.x(99, grid=(2**-12, 0))), "int16")
 case("ADD MUL", lambda m: m(m.x(3, 9, plain=True), m.x(9, plain=True)), "int16")
 case("ADD", lambda m: m(m.x(), m.x()), "float32")
-case("PRELU", lambda m: m.rescaled(m.x(2, 3, 5, 12), m.weights(1, 1, 12)))
+case("PRELU", lambda m: m.rescaled(m.x(2, 3, 5, 12), m.weights(1, 1, 12, dtype="int8" if m.dtype == np.int16 else None)))
 case("SQUARED_DIFFERENCE", lambda m: m.rescaled(m.x(6, 1, 8), m.x(5, 1), reach=200))
 case("DIV", lambda m: m.rescaled(m.x(6, 1, 8), m.nonzero(5, 8, grid=m.grid())), "float32 int8 uint8 int32")
 case("FLOOR_DIV FLOOR_MOD", lambda m: m(m.x(6, 1, 8, plain=True), m.nonzero(5, 8)))

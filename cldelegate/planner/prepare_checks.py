@@ -49,6 +49,12 @@ def _weights(node: Node) -> str | None:
     )
 
 
+@_checks("PRELU")
+def _slopes(node: Node) -> str | None:
+    wanted = "int8" if node.output.dtype == np.int16 else node.output.dtype.name
+    return None if node.input(1).dtype == wanted else f"its slopes must be {wanted}"
+
+
 @_checks("MIRROR_PAD")
 def _mirror(node: Node) -> str | None:
     paddings, shape = _values(node, 1), node.input(0).shape
