@@ -7,7 +7,7 @@
 #}
 ({% for buffer in buffers %}{{ ", " if not loop.first }}global uchar* {{ buffer }}{% endfor %}
 {% for number in range(numbers) %}, int number{{ number }}{% endfor %}) {
-    local uint16 memory[{{ local_bytes // 64 + 1 }}];
+    local uint16 memory[{{ (local_bytes + 63) // 64 or 1 }}];
     local uchar* scratch = (local uchar*)memory;
     const int item = get_local_id(0);
 {% macro run(call, arguments, tile) %}

@@ -22,6 +22,7 @@
     barrier(CLK_LOCAL_MEM_FENCE);
     const local uint* row = words + item / 4 * 8;
     const local uint* column = words + 4 * size + item / 32 * 64 + item % 4 * 16;
+    #pragma unroll 1
     for (int k = 0; k < 8; ++k) {
         const uint2 both = (uint2)(column[k], column[k + 8]);
         sum.lo = {{ product }}2(sum.lo, row[k], both);
