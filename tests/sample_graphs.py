@@ -235,7 +235,7 @@ def assorted(dtype="float32"):
         ("REVERSE_V2", [[1]], {}),
         ("EXPAND_DIMS", [1], {}),
         ("LEAKY_RELU", [], {"alpha": 0.2}),
-        ("PRELU", [builder.random((4,), dtype, image.quantization)], {}),
+        ("PRELU", [builder.random((4,), "int8" if dtype == "int16" else dtype, image.quantization)], {}),
         ("SUB", [builder.random((6, 1), dtype, image.quantization)], {}),
         ("CONCATENATION", [image], {"axis": 2}),
         ("PACK", [image], {"values_count": 2}),

@@ -171,6 +171,7 @@ def test_a_refused_convolution_keeps_its_folded_padding(device, refusing):
         {},
         {"spread": 0.0, "nms_iou_threshold": 0.01},  # so few survive that all boxes are needed
         {"nms_score_threshold": 3.2},
+        {"nms_score_threshold": float("-inf")},
         {"num_classes": 6},
         {"use_regular_nms": True},
         {"max_classes_per_detection": 2},

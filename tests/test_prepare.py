@@ -6,6 +6,7 @@ import sample_graphs
 from builder import Builder, run_litert
 
 from cldelegate import litert
+from cldelegate.graph import Tensor
 from cldelegate.planner.prepare import prepare
 from cldelegate.reader import limits, read_model
 from cldelegate.writer import write_model
@@ -93,6 +94,18 @@ def test_hybrid_weights_become_float():
         prepared(sample_graphs.packed_weights(4, dtype)).nodes[0].input(1) for dtype in ("int8", "float32")
     )
     np.testing.assert_array_equal(floats.data, integers.data * integers.quantization.scales[:, None], strict=True)
+
+
+def test_weights_past_the_limit_stay_packed(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_EXPANDED_BYTES", 100)
+    assert prepared(sample_graphs.packed_weights()).nodes[0].input(1).type_name == "int4"
+
+
+def test_an_old_reshape_takes_its_shape_from_its_options():
+    builder = Builder()
+    result = builder.op("RESHAPE", [builder.input((6,)), Tensor((), np.dtype("int32"))], (2, 3), new_shape=(2, -1))
+    (output,) = prepared(builder.model(result)).outputs
+    assert (output.shape, output.dynamic) == ((2, 3), False)
 
 
 def test_a_depthwise_convolution_gets_a_bias_and_its_true_multiplier():

@@ -12,7 +12,7 @@ from cldelegate.graph import Graph, Model, Node, Shape, Tensor
 from cldelegate.planner import prepare_loops, prepare_shapes
 from cldelegate.planner.nodes import is_pure, reshape, without_dead_nodes
 from cldelegate.planner.prepare_state import VariableTracker, variable_plan
-from cldelegate.planner.prepare_weights import normalized
+from cldelegate.planner.prepare_weights import ExpandedWeights, normalized
 from cldelegate.reader import limits
 from cldelegate.reader.packed import UNREADABLE
 
@@ -66,7 +66,7 @@ class _Preparation:
         self._variables = variables
         self._is_resized = is_resized
         self._known_shapes: prepare_shapes.Memo = {}
-        self._expanded: dict[tuple[Tensor, bool], Tensor] = {}
+        self._weights = ExpandedWeights()
         self._visits = 0
         self._folded_bytes = 0
 
@@ -95,7 +95,7 @@ class _Preparation:
         elif (callee := _certain_callee(node)) is not None:
             self._inline(node, *callee)
         else:
-            node = normalized(node, self._expanded)
+            node = normalized(node, self._weights)
             self._size_outputs(node)
             if not self._fold(node):
                 self.nodes.append(node)

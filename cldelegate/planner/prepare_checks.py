@@ -42,11 +42,8 @@ def _weights(node: Node) -> str | None:
         return "its weights and channels cannot be empty"
     if node.op == "FULLY_CONNECTED":
         return "its input is no whole number of rows" if data.size % weights.shape[-1] else None
-    return (
-        "it has no multiple of its input's channels"
-        if "DEPTH" in node.op and weights.shape[-1] % data.shape[-1]
-        else None
-    )
+    is_uneven = node.op == "DEPTHWISE_CONV_2D" and weights.shape[-1] % data.shape[-1]
+    return "its channels are no multiple of its input's" if is_uneven else None
 
 
 @_checks("PRELU")
@@ -61,11 +58,8 @@ def _mirror(node: Node) -> str | None:
     if node.input(1).shape != (len(shape), 2) or node.options["mode"] not in (0, 1):
         return "it needs a known mode and two paddings for each axis"
     room = np.maximum(np.array(shape)[:, None] - 1 + node.options["mode"], 0)
-    return (
-        "a padding is negative, or larger than the input"
-        if paddings.size and np.any((paddings < 0) | (paddings > room))
-        else None
-    )
+    fits = not paddings.size or np.all((paddings >= 0) & (paddings <= room))
+    return None if fits else "a padding is negative, or larger than the input"
 
 
 @_checks("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND")

@@ -17,20 +17,32 @@ _HYBRID_DATA = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 0, "FULLY_CONNECTED": 0, "BAT
 _TAKES_PACKED = {*_HYBRID_DATA, "EMBEDDING_LOOKUP", "DEQUANTIZE", "GATHER", "CAST"}
 
 
-def normalized(node: Node, expanded: dict[tuple[Tensor, bool], Tensor]) -> Node:
-    """`expanded` remembers each constant's new form, so that operators go on sharing it."""
+class ExpandedWeights:
+    """Remembers each constant's new form, so that operators go on sharing it."""
+
+    def __init__(self) -> None:
+        self._forms: dict[tuple[Tensor, bool], Tensor] = {}
+        self._room = limits.MAX_EXPANDED_BYTES
+
+    def plain(self, tensor: Tensor, to_float: bool) -> Tensor:
+        """Weights past the limit stay as they are, and so their operator stays with LiteRT."""
+        if (tensor, to_float) not in self._forms:
+            needed = tensor.size * (4 if to_float else 1)
+            if tensor.data is None or not (to_float or tensor.dtype in PACKED_TYPES) or needed > self._room:
+                return tensor
+            self._room -= needed
+            self._forms[tensor, to_float] = _dequantized(unpacked(tensor)) if to_float else unpacked(tensor)
+        return self._forms[tensor, to_float]
+
+
+def normalized(node: Node, weights: ExpandedWeights) -> Node:
     if node.op == "Convolution2DTransposeBias":
         node = _as_transpose_conv(node)
     if node.op in _TAKES_PACKED and node.output.is_numeric:
-        for position, tensor in enumerate(node.inputs):
-            if tensor is None or tensor.data is None:
-                continue
-            to_float = position == 1 and _is_hybrid(node)
-            if to_float or tensor.dtype in PACKED_TYPES:
-                if (tensor, to_float) not in expanded:
-                    plain = unpacked(tensor)
-                    expanded[tensor, to_float] = _dequantized(plain) if to_float else plain
-                node.inputs[position] = expanded[tensor, to_float]
+        node.inputs = [
+            tensor and weights.plain(tensor, position == 1 and _is_hybrid(node))
+            for position, tensor in enumerate(node.inputs)
+        ]
     if node.op == "DEPTHWISE_CONV_2D":
         _complete_depthwise(node)
     if node.op == "CONCATENATION" and not any(tensor.dynamic for tensor in node.operands):

@@ -61,7 +61,8 @@ def _options_fault(node: Node) -> str | None:
     for option, value in node.options.items():
         if option.startswith(_WINDOW_OPTIONS) and not 1 <= value <= limit:
             return f"{option} is {value}, but must be from 1 to {limit}"
-        if isinstance(value, float) and not math.isfinite(value):
+        # A detector's score threshold is often minus infinity.
+        if isinstance(value, float) and not math.isfinite(value) and node.custom_options is None:
             return f"{option} is {value}, but must be finite"
     if isinstance(padding := node.options.get("padding"), int) and padding not in (0, 1):
         return f"padding {padding} is unknown"

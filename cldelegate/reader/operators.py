@@ -46,6 +46,8 @@ def read_operator(
             node.options = decode_custom_options(name, node.custom_options)
         else:
             node.options = _builtin_options(source, name, table)
+        if name == "RESHAPE" and (sizes := node.optional_input(1)) and (len(sizes.shape), sizes.dtype) != (1, np.int32):
+            del node.inputs[1:]  # old files have a dummy here, and the shape in the options
     except ValueError as error:
         raise ValueError(f"{node}: {error}") from None
     return node

@@ -15,7 +15,7 @@ _RESCALING = {
 }
 # The rest of those also take plain integers.
 _NEEDS_SCALES = {"SOFTMAX", "LOG_SOFTMAX", "HARD_SWISH", "LEAKY_RELU", "PRELU", "SQUARED_DIFFERENCE", *_WEIGHT_AXES}
-_NEEDS_SCALES |= _COMPARISONS
+_NEEDS_SCALES_IN_8_BITS = {"ADD", "SUB", *_COMPARISONS}
 _SMALLEST_SCALE = 1e-30
 
 
@@ -39,8 +39,8 @@ def scales_fault(node: Node) -> str | None:
         return None
     narrow = list(filter(_is_narrow, tensors))
     scaled = [tensor.quantization for tensor in narrow if tensor.quantization]
-    is_sum = node.op in ("ADD", "SUB") and bool(narrow) and narrow[0].dtype.itemsize == 1
-    if len(scaled) < len(narrow) and (node.op in _NEEDS_SCALES or is_sum or (scaled and node.op != "CONCATENATION")):
+    is_needed = node.op in _NEEDS_SCALES or (node.op in _NEEDS_SCALES_IN_8_BITS and tensors[0].dtype.itemsize == 1)
+    if len(scaled) < len(narrow) and (is_needed or (scaled and node.op != "CONCATENATION")):
         return "one of its integer tensors has no scale"
     if any(quantization.scales.size > 1 for quantization in scaled):
         return "only weights may have a scale for each channel"
