@@ -82,7 +82,9 @@ CASES = []
 def case(operators, build, formats=None):
     for name in operators.split() if isinstance(operators, str) else operators:
         chosen = [each for each in REGISTRY[name].formats if formats is None or each in formats.split()]
-        CASES.extend(Case(name, each, build, f"{name} {each} (line {build.__code__.co_firstlineno})") for each in chosen)
+        CASES.extend(
+            Case(name, each, build, f"{name} {each} (line {build.__code__.co_firstlineno})") for each in chosen
+        )
 
 
 def unit_grid(dtype, low=0):
@@ -115,13 +117,19 @@ case("ABS", lambda m: m(m.x(40, plain=True)), "int16")
 
 case("ADD SUB MUL", lambda m: m.rescaled(m.x(2, 1, 3, 1, 2, 8), m.x(4, 1, 5, 2, 1), reach=20))
 case("ADD SUB MUL", lambda m: m.rescaled(m.x(9, 20), m.weights(20), fused_activation_function=RELU6), f"{BRIEF} int32")
-case("ADD SUB MUL DIV", lambda m: m.rescaled(m.constant(m.dtype.type(90), quantization=m.grid()), m.nonzero(99, grid=m.grid())), "float32 uint8 int16")
+case(
+    "ADD SUB MUL DIV",
+    lambda m: m.rescaled(m.constant(m.dtype.type(90), quantization=m.grid()), m.nonzero(99, grid=m.grid())),
+    "float32 uint8 int16",
+)
 case("ADD SUB MUL SQUARED_DIFFERENCE", lambda m: m.rescaled(x := m.x(70), x, reach=99), BRIEF)
 case("ADD SUB", lambda m: m(m.x(300, grid=(0.1, 3)), m.x(300, grid=(0.1, 9)), quantization=(0.2, 5)), "int8")
 case("ADD SUB", lambda m: m(m.x(99, grid=(2**-9, 0)), m.x(99, grid=(2**-12, 0))), "int16")
 case("ADD MUL", lambda m: m(m.x(3, 9, plain=True), m.x(9, plain=True)), "int16")
 case("ADD", lambda m: m(m.x(), m.x()), "float32")
-case("PRELU", lambda m: m.rescaled(m.x(2, 3, 5, 12), m.weights(1, 1, 12, dtype="int8" if m.dtype == np.int16 else None)))
+case(
+    "PRELU", lambda m: m.rescaled(m.x(2, 3, 5, 12), m.weights(1, 1, 12, dtype="int8" if m.dtype == np.int16 else None))
+)
 case("SQUARED_DIFFERENCE", lambda m: m.rescaled(m.x(6, 1, 8), m.x(5, 1), reach=200))
 case("DIV", lambda m: m.rescaled(m.x(6, 1, 8), m.nonzero(5, 8, grid=m.grid())), "float32 int8 uint8 int32")
 case("FLOOR_DIV FLOOR_MOD", lambda m: m(m.x(6, 1, 8, plain=True), m.nonzero(5, 8)))
@@ -164,7 +172,9 @@ case("SELECT_V2", choice((2, 1, 3, 1), (5,)))
 
 PER_CHANNEL = ([0.02, 0.1, 0.3], [0, 4, -9], 1)
 case("QUANTIZE", lambda m: [m(m.x(99), dtype=to, quantization=m.grid(dtype=to)) for to in NARROW], "float32 float16")
-case("QUANTIZE", lambda m: m(m.given(np.arange(-40, 40, dtype="f4") / 4), dtype="int8", quantization=(0.5, 3)), "float32")
+case(
+    "QUANTIZE", lambda m: m(m.given(np.arange(-40, 40, dtype="f4") / 4), dtype="int8", quantization=(0.5, 3)), "float32"
+)
 case("QUANTIZE", lambda m: m(m.x(2, 3, 8), dtype="int8", quantization=PER_CHANNEL), "float32")
 case("QUANTIZE", lambda m: [m(m.x(300), dtype=to, quantization=m.grid(20, to)) for to in NARROW[:2]], "int8 uint8")
 case("QUANTIZE", lambda m: m(m.x(300, grid=(0.1, 130)), dtype="int8", quantization=(0.1, 2)), "uint8")
@@ -186,7 +196,11 @@ case("RESHAPE", lambda m: m(m.x(2, 3, 4), [4, -1]))
 case("SQUEEZE", lambda m: m(m.x(2, 1, 4)))
 case("EXPAND_DIMS", lambda m: m(m.x(2, 4), 1))
 case("TRANSPOSE", lambda m: m(m.x(2, 3, 5, 4), [0, 3, 1, 2]))
-case("TRANSPOSE", lambda m: [m(m.x(2, 3, 1, 2, 3, 8), order) for order in ([4, 1, 2, 0, 3, 5], [2, 0, 1, 3, 4, 5])], BRIEF)
+case(
+    "TRANSPOSE",
+    lambda m: [m(m.x(2, 3, 1, 2, 3, 8), order) for order in ([4, 1, 2, 0, 3, 5], [2, 0, 1, 3, 4, 5])],
+    BRIEF,
+)
 case("DEPTH_TO_SPACE", lambda m: m(m.x(2, 3, 2, 12), block_size=2))
 case("SPACE_TO_DEPTH", lambda m: m(m.x(2, 3, 6, 4), block_size=3))
 case("TILE", lambda m: m(m.x(2, 1, 3), [2, 3, 2]))
@@ -205,7 +219,15 @@ case("STRIDED_SLICE", lambda m: m(m.x(4, 5, 9), [3, -4, 0], [0, 99, 9], [-2, 2, 
 case(
     "STRIDED_SLICE",
     lambda m: [
-        m(m.x(2, 3, 4, 2, 5), [1, 0, 0, -2], [0, 0, 0, 0], [1, 1, 1, -1], shrink_axis_mask=1, new_axis_mask=2, ellipsis_mask=4),
+        m(
+            m.x(2, 3, 4, 2, 5),
+            [1, 0, 0, -2],
+            [0, 0, 0, 0],
+            [1, 1, 1, -1],
+            shrink_axis_mask=1,
+            new_axis_mask=2,
+            ellipsis_mask=4,
+        ),
         m(m.x(4, 6), [3], [2], [1], begin_mask=1),
         m(m.x(4, 6), [1, 2], [2, 3], [1, 1], offset=True),
     ],
@@ -237,11 +259,23 @@ case("GATHER", lambda m: m(m.x(2, 3, 7), m.given(np.array([[6, 0, 2, 1], [1, 5, 
 case("GATHER", lambda m: m(m.x(4, 6), 2, axis=0), BRIEF)
 case("GATHER_ND", lambda m: m(m.x(3, 5, 4), m.given([[[2, 4], [0, 1]]])))
 case("GATHER_ND", lambda m: m(m.x(3, 5), m.given(np.array([[2, 4], [0, 1], [1, 0], [2, 2]]))), BRIEF)
-case("EMBEDDING_LOOKUP", lambda m: m(m.given([3, 0, 3]), w := m.weights(5, 8), dtype=m.dtype, quantization=w.quantization))
-case("EMBEDDING_LOOKUP", lambda m: m(m.given([3, 0]), m.weights(5, 8, dtype="int8", grid=(0.1, 0)), dtype="float32"), "float32")
-case("ONE_HOT", lambda m: m(m.given([[0, 4, -1], [2, 9, 1]]), 5, m.x(plain=True), m.x(plain=True), axis=1, dtype=m.dtype))
+case(
+    "EMBEDDING_LOOKUP",
+    lambda m: m(m.given([3, 0, 3]), w := m.weights(5, 8), dtype=m.dtype, quantization=w.quantization),
+)
+case(
+    "EMBEDDING_LOOKUP",
+    lambda m: m(m.given([3, 0]), m.weights(5, 8, dtype="int8", grid=(0.1, 0)), dtype="float32"),
+    "float32",
+)
+case(
+    "ONE_HOT", lambda m: m(m.given([[0, 4, -1], [2, 9, 1]]), 5, m.x(plain=True), m.x(plain=True), axis=1, dtype=m.dtype)
+)
 case("SCATTER_ND", lambda m: m(m.given([[1, 2], [0, 0], [1, 2]]), m.x(3, 4, plain=True), [2, 3, 4], dtype=m.dtype))
-case("SPARSE_TO_DENSE", lambda m: m(m.given([[0, 1], [2, 3], [0, 1]]), [3, 4], m.x(3, plain=True), m.x(plain=True), dtype=m.dtype))
+case(
+    "SPARSE_TO_DENSE",
+    lambda m: m(m.given([[0, 1], [2, 3], [0, 1]]), [3, 4], m.x(3, plain=True), m.x(plain=True), dtype=m.dtype),
+)
 case("SEGMENT_SUM", lambda m: m(m.x(5, 4), [0, 0, 1, 2, 3], shape=(4, 4)))
 case(
     [name for name in REGISTRY if name.startswith("UNSORTED")],
@@ -291,7 +325,10 @@ case("MaxPoolingWithArgmax2D MaxUnpooling2D", mediapipe_pair)
 # Folding axes
 
 EXTREMES = "REDUCE_MAX REDUCE_MIN REDUCE_ANY REDUCE_ALL"
-case("MEAN SUM", lambda m: m.rescaled(m.x(2, 5, 7, 12, special=0.01), [1, 2], keep_dims=True, reach=4 + 60 * (m.name == "SUM")))
+case(
+    "MEAN SUM",
+    lambda m: m.rescaled(m.x(2, 5, 7, 12, special=0.01), [1, 2], keep_dims=True, reach=4 + 60 * (m.name == "SUM")),
+)
 case("MEAN SUM", lambda m: m.rescaled(m.x(2, 3, 2, 3, 2, 8, special=0), [0, -1, 2, 2]), BRIEF)
 case("MEAN", lambda m: [m.rescaled(m.x(*shape, special=0), [1], reach=1) for shape in ((1, 9001, 4), (2, 8200))], BRIEF)
 case(EXTREMES, lambda m: m(m.x(9, 3, 4, special=0.7), [1]))
@@ -314,8 +351,16 @@ def top_three(m):
 
 case("TOPK_V2", top_three)
 case("SOFTMAX", lambda m: m(m.x(9, 37, special=0.01), beta=0.7, quantization=unit_grid(m.dtype)))
-case("SOFTMAX", lambda m: [m(m.x(*s, special=0), beta=1.0, quantization=unit_grid(m.dtype)) for s in ((3, 5, 2), (2, 400))], BRIEF)
-case("SOFTMAX", lambda m: m(m.x(9, 16, grid=m.grid(60)), beta=1.0, dtype="int16", quantization=(2**-16, -(2**15))), "int8")
+case(
+    "SOFTMAX",
+    lambda m: [m(m.x(*s, special=0), beta=1.0, quantization=unit_grid(m.dtype)) for s in ((3, 5, 2), (2, 400))],
+    BRIEF,
+)
+case(
+    "SOFTMAX",
+    lambda m: m(m.x(9, 16, grid=m.grid(60)), beta=1.0, dtype="int16", quantization=(2**-16, -(2**15))),
+    "int8",
+)
 case("LOG_SOFTMAX", lambda m: m(m.x(30, 12, special=0.01), quantization=m.grid() and (1 / 16, np.iinfo(m.dtype).max)))
 case("L2_NORMALIZATION", lambda m: [m(m.x(30, n, special=0.01), quantization=unit_grid(m.dtype, -1)) for n in (1, 20)])
 case("LOCAL_RESPONSE_NORMALIZATION", lambda m: m(m.x(1, 2, 3, 20, special=0), radius=2, bias=1.0, alpha=0.1, beta=0.75))
@@ -330,7 +375,9 @@ def layer(image, kernel, axis=0, *, at_run_time=False, per_channel=True, bias_ty
         scales = m.generator.uniform(0.004, 0.01, channels if per_channel and m.dtype != np.uint8 else 1)
         grid = None if is_real else (scales, 120 * (m.dtype == np.uint8), axis)
         weights = m.data(kernel, "int8" if m.dtype == np.int16 else m.dtype, 0)
-        bias = m.data((channels,), m.dtype if is_real else bias_type or ("int64" if m.dtype == np.int16 else "int32"), 0)
+        bias = m.data(
+            (channels,), m.dtype if is_real else bias_type or ("int64" if m.dtype == np.int16 else "int32"), 0
+        )
         make = m.given if at_run_time else lambda values, grid: m.constant(values, quantization=grid)
         weights, bias = make(weights, grid), make(bias, grid and (scales * x.quantization.scale, 0, 0))
         extra = {"quantized_bias_type": 2} if bias_type else {}

@@ -6,9 +6,10 @@ import zlib
 import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
-from builder import run_interpreter, run_litert
+from builder import Builder, run_interpreter, run_litert
 from operator_cases import CASES, Case, Maker
 
+import operator_table
 from cldelegate import Interpreter
 from cldelegate.codegen.target import FAMILIES
 from cldelegate.graph import Graph
@@ -26,7 +27,7 @@ ORACLES = {
 
 
 def family(case):
-    return REGISTRY[case.operator].lower.__module__.rpartition(".")[2]
+    return REGISTRY[case.operator].family
 
 
 @functools.cache
@@ -77,3 +78,80 @@ def test_every_operator_has_a_case_in_each_format():
     offered = {(name, format) for name, entry in REGISTRY.items() for format in entry.formats}
     assert offered == {(case.operator, case.format) for case in CASES}
     assert len(REGISTRY) >= 120
+
+
+def test_the_documented_table_is_current():
+    assert operator_table.PAGE.read_text() == operator_table.current_page(), "run scripts/operator_table.py"
+
+
+# The operator, its format, its model, a value that its last input must not hold, and the complaint.
+FAULTS = [
+    ("GATHER", "int8", lambda m: m(m.x(5, 4), m.given([4, 0])), 5, "out of bounds"),
+    ("GATHER", "float32", lambda m: m(m.x(5), m.given(np.array([4, 0, 1, 1]))), 2**32, "out of bounds"),
+    ("GATHER_ND", "float32", lambda m: m(m.x(3, 5), m.given([[2, 4]])), -1, "out of bounds"),
+    ("EMBEDDING_LOOKUP", "float32", lambda m: m(m.given([3]), m.weights(5, 8), dtype="f4"), 2**30, "out of bounds"),
+    ("SCATTER_ND", "float32", lambda m: m(m.given([[1]]), m.weights(1, 4), [2, 4], dtype="f4"), 2, "out of bounds"),
+    ("UNSORTED_SEGMENT_SUM", "int32", lambda m: m(m.x(2, 4), m.given([0, 1]), 2, shape=(2, 4)), 2, "out of bounds"),
+    ("REVERSE_SEQUENCE", "int32", lambda m: m(m.x(1, 4), m.given([3]), seq_dim=1), 5, "out of bounds"),
+    ("DIV", "int32", lambda m: m(m.x(8), m.nonzero(8)), 0, "division by 0"),
+    ("DIV", "int8", lambda m: m(m.x(8), m.nonzero(8, grid=(0.1, 7))), 7, "division by 0"),
+    ("FLOOR_DIV", "float32", lambda m: m(m.x(8), m.nonzero(8)), 0, "division by 0"),
+    ("FLOOR_MOD", "int64", lambda m: m(m.x(8), m.nonzero(8)), 0, "division by 0"),
+    ("POW", "int32", lambda m: m(m.x(2), m.given([1, 2])), -1, "negative"),
+    ("RSQRT", "int8", lambda m: m(m.given(np.int8([9, 90]), (0.1, 3))), 2, "positive"),
+]
+
+
+@pytest.mark.parametrize(("name", "format", "build", "bad", "complaint"), FAULTS)
+def test_bad_values_raise_as_in_litert_and_the_next_run_is_right(name, format, build, bad, complaint, shaped_device):
+    maker, (want,) = solved(Case(name, format, build, name))
+    model, spoilt = maker.model(maker.outputs), [value.copy() for value in maker.values]
+    spoilt[-1].flat[-1] = bad
+    with pytest.raises(RuntimeError):
+        run_litert(model, spoilt)
+    interpreter = Interpreter(model_content=model, device=shaped_device, allow_fallback=False)
+    with pytest.raises(RuntimeError, match=f"{name}.*{complaint}"):
+        run_interpreter(interpreter, spoilt)
+    assert departure(run_interpreter(interpreter, maker.values)[0], want) is None
+
+
+REFUSALS = [
+    ("DIV", "int16", lambda m: m(m.x(8), m.nonzero(8, grid=m.grid())), "constant scalar"),
+    ("TOPK_V2", "int32", lambda m: m(m.x(20000), 2, shape=(2,), outputs=2), "the CPU is faster"),
+    ("ADD", "complex64", lambda m: m.op("MUL", [m.x(4), m.x(4)]), "no complex64"),
+]
+
+
+@pytest.mark.parametrize(("name", "format", "build", "reason"), REFUSALS)
+def test_what_the_device_refuses_runs_on_litert_with_a_reason(name, format, build, reason, device):
+    maker, wanted = solved(Case(name, format, build, name))
+    interpreter = Interpreter(model_content=maker.model(maker.outputs), device=device)
+    np.testing.assert_equal(run_interpreter(interpreter, maker.values), wanted)
+    assert reason in str(interpreter.plan_summary()["fallback_reasons"])
+
+
+def test_the_lowest_integer_over_minus_one_does_not_trap(device):
+    builder = Builder()
+    operands = [builder.input((1,), np.int32) for _ in range(2)]
+    model = builder.model([builder.op(name, operands) for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD")])
+    results = run_interpreter(Interpreter(model_content=model, device=device), np.int32([[-(2**31)], [-1]]))
+    assert np.concatenate(results).tolist() == [-(2**31), -(2**31), 0]
+
+
+def test_softmax_of_many_equal_classes_rounds_to_zero(device):
+    """LiteRT's reference kernel ends the process here."""
+    builder = Builder()
+    scores = builder.input((1, 5000), np.int8, (0.1, 0))
+    model = builder.model(builder.op("SOFTMAX", [scores], quantization=(1 / 256, -128), beta=1.0))
+    (shares,) = run_interpreter(Interpreter(model_content=model, device=device), [np.zeros((1, 5000), np.int8)])
+    assert np.all(shares == -128)
+
+
+def test_pointwise_steps_and_joins_share_the_stage_of_a_reduction(shaped_device):
+    builder = Builder()
+    mean = builder.op("MEAN", [builder.input((1, 6, 6, 8)), [1, 2]])
+    gate = builder.op("MUL", [mean, builder.op("LOGISTIC", [mean])])
+    model, inputs = builder.model(builder.op("CONCATENATION", [gate, mean], axis=1)), builder.random_inputs()
+    interpreter = Interpreter(model_content=model, device=shaped_device)
+    assert departure(run_interpreter(interpreter, inputs)[0], run_litert(model, inputs)[0]) is None
+    assert len(interpreter.profile()) == 1

@@ -144,10 +144,10 @@ def multiply_up(node: Node, lowering: Lowering) -> None:
         numbers = [scope.number(number, "int", output) for number in (multiplier, exponent)]
         step = "rescale_wide$(convert_long$({0}) * convert_long$({1}), {2}, {3})"
         first = centered(scope, folding.load(scope, index, Index(0)), source).widened(index.width)
-        product = first.named(f"product{len(scope.lines)}")
+        product, term = first.named(f"product{len(scope.lines)}"), f"factor{len(scope.lines)}"
         scope.line(f"{product.vector_type} {product} = {first};")
-        scope.line(f"for (int factor = 1; factor < {folding.count}; ++factor) {{")
-        factor = centered(scope, folding.load(scope, index, variable("factor", folding.count)), source)
+        scope.line(f"for (int {term} = 1; {term} < {folding.count}; ++{term}) {{")
+        factor = centered(scope, folding.load(scope, index, variable(term, folding.count)), source)
         scope.line(f"{product} = {scope.compute('int', step, product, factor, *numbers)};")
         scope.line("}")
         return requantized(scope, scope.compute("int", step, product, literal(1, "int"), *numbers), output)

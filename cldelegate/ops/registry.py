@@ -24,6 +24,10 @@ class Entry:
     formats: tuple[str, ...]
     operand: int | None  # the input whose type is the operator's format; None for its first output
 
+    @property
+    def family(self) -> str:
+        return self.lower.__module__.rpartition(".")[2]
+
     def format_of(self, node: Node) -> str:
         return (node.output if self.operand is None else node.input(self.operand)).dtype.name
 
