@@ -7,7 +7,7 @@
   {% for x in xs %}
     {{ start.vector_type }} sum{{ loop.index0 }} = {{ start }};
   {% endfor %}
-  #pragma unroll {{ kernel.unrolled_rows }}
+  #pragma unroll {{ 1 if scope.target.is_cpu else kernel.unrolled_rows }}
   for (int line = 0; line < {{ height }}; ++line) {
     #pragma unroll 1
     for (int part = 0; part < {{ length // kernel.unrolled_taps }}; ++part) {
@@ -21,10 +21,19 @@
     {% endfor %}
     }
   }
+  {% if scope.finishes_in_loop and run > 1 %}
+    const {{ start.vector_type }} sums[] = { {% for x in xs %}sum{{ loop.index0 }}, {% endfor %} };
+    #pragma nounroll
+    for (int pixel = 0; pixel < {{ run }}; ++pixel) {
+      {% set index = ravel([image, y, xs[0] + variable("pixel", run) * kernel.gap, column], kernel.output.shape) %}
+      {{ scope.finish(kernel.output, [(index, start.named("sums[pixel]"))]) }}
+    }
+  {% else %}
   {% set results = [] %}
   {% for x in xs %}
     {% set index = ravel([image, y, x, column], kernel.output.shape) %}
     {% set _ = results.append((index, start.named("sum%d" % loop.index0))) %}
   {% endfor %}
   {{ scope.finish(kernel.output, results) }}
+  {% endif %}
 {% endblock %}

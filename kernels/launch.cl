@@ -3,7 +3,8 @@
   work-group for each tile, and each core of a CPU an equal share of every task.
 
   With several waves the kernel is persistent: the groups that are known to be running take the tiles in turn, and
-  a counter for each wave tells when all who worked on it are done (see functions/crew.cl).
+  a counter for each wave tells when all who worked on it are done (see functions/crew.cl, and for a CPU
+  functions/cores.cl).
 #}
 ({% for buffer in buffers %}{{ ", " if not loop.first }}global uchar* {{ buffer }}{% endfor %}
 {% for number in range(numbers) %}, int number{{ number }}{% endfor %}) {
@@ -20,7 +21,15 @@
     {% set tiles.before = tiles.before + call.tiles %}
   {% endfor %}
 {% endmacro %}
-{% if counters %}
+{% if target.is_cpu and counters and groups > 1 %}
+    volatile global int* counters = {{ counters }};
+    int4 progress = 0;
+  {% for wave in waves %}
+    for (int tile; (tile = take_tile(counters, {{ groups }}, {{ wave | sum(attribute="0.tiles") }}, &progress)) >= 0;) {
+{{ dispatch(wave) }}    }
+  {% endfor %}
+    leave_cores(counters, {{ groups }});
+{% elif counters and not target.is_cpu %}
     volatile global int* counters = {{ counters }};
     const int2 crew = join_crew(counters, {{ groups }}, (local int*)scratch);
     const int rank = crew.x, size = crew.y;
@@ -41,7 +50,7 @@
     leave_crew(counters, {{ groups }}, {{ waves | length }});
 {% elif target.is_cpu %}
     const long core = get_group_id(0);
-  {% for call, arguments in waves[0] %}
+  {% for call, arguments in waves | sum(start=[]) %}
     #pragma nounroll
     for (int tile = core * {{ call.tiles }} / {{ groups }}; tile < (core + 1) * {{ call.tiles }} / {{ groups }}; ++tile)
         {{ run(call, arguments, "tile") }}

@@ -4,7 +4,7 @@
 #}
 {% for (parameters, body), name in functions.items() %}
 
-__attribute__(({{ "noinline" if name in shared and target.dialect == "ptx" else "always_inline" }}))
+__attribute__(({{ "noinline" if name in shared and target.dialect != "portable" else "always_inline" }}))
 void {{ name }}(int tile, int item, local uchar* scratch{{ parameters }}) {
 {{ body }}
 }

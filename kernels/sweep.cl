@@ -10,7 +10,14 @@
 {% else %}
   {% set worker, share = scope.item % workers, scope.item // workers %}
 {% endif %}
-{% if scope.target.is_cpu %}
+{% if scope.target.is_cpu and units < vectors %}
+  {% set run_index, part = tile // -(-vectors // units), tile % -(-vectors // units) %}
+  {
+    const int end = min({{ part * units + units }}, {{ vectors }});
+    #pragma nounroll
+    for (int vector = {{ part * units }}; vector < end; ++vector) {
+  {% set vector = variable("vector", vectors) %}
+{% elif scope.target.is_cpu %}
   {% set tile_runs = units // vectors %}
   const int run_count = min({{ tile_runs }}, {{ runs - tile * tile_runs }});
   #pragma nounroll

@@ -29,6 +29,7 @@ C_TYPES = {
     "int64": ("long", "long"),
 }
 ALIGNMENT = 128  # bytes, of every tensor in device memory
+SHORT_EPILOGUE = 5
 
 
 def register_type(tensor: Tensor) -> str:
@@ -136,6 +137,11 @@ class Scope(Body):
         for store in stores:
             self.line(store)
         return ""
+
+    @property
+    def finishes_in_loop(self) -> bool:
+        """A copy of a long epilogue for each of a CPU's many sums would only slow the compiler."""
+        return self.target.is_cpu and sum(x.cost for x in self.epilogue if isinstance(x, Formula)) > SHORT_EPILOGUE
 
     def address(self, tensor: Tensor, index: Index, local: bool | None = None) -> Address:
         tensor = self.wiring.canonical(tensor)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 KIB = 1024
+FIRST_CACHE_BYTES, SECOND_CACHE_BYTES = 32 * KIB, 512 * KIB  # what a CPU's core can count on
+# Dialects for compilers that are built on Clang: its longer vectors, and two ways to reach the 8-bit dot instruction.
+X86, VNNI_ASSEMBLY, VNNI_INTRINSIC = "x86", "x86 vnni assembly", "x86 vnni intrinsic"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class DeviceFacts:
     float_vector_width: int
     extensions: frozenset[str] = frozenset()
     compute_capability: tuple[int, int] | None = None
+    instruction_sets: frozenset[str] = frozenset()  # of a CPU, in NumPy's names
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Target:
     @property
     def is_cpu(self) -> bool:
         return self.group_size == 1
+
+    @property
+    def has_byte_products(self) -> bool:
+        return self.dialect in (VNNI_ASSEMBLY, VNNI_INTRINSIC)
 
     @property
     def load_latency(self) -> int:
@@ -106,16 +114,19 @@ def choose_target(facts: DeviceFacts) -> Target:
 
 def _cpu_target(facts: DeviceFacts) -> Target:
     width = max(4, min(facts.float_vector_width, 16))
-    vector_registers = 12 if width == 8 else 24  # AVX2 has 16 in all, AVX-512 and NEON 32
+    is_x86 = "SSE2" in facts.instruction_sets
+    has_integer_vectors = {4: "SSE2", 8: "AVX2", 16: "AVX512BW"}[width] in facts.instruction_sets
+    is_known = has_integer_vectors and facts.platform.startswith(("Intel", "Portable Computing Language"))
     return Target(
         "cpu",
         group_size=1,
         lanes=1,
         vector_width=width,
-        registers=width * vector_registers,
-        local_bytes=256 * KIB,
-        fetch_cycles=0,
-        bytes_per_cycle=16,
+        registers=width * (16 if is_x86 and width < 16 else 32),  # for operands too; AVX-512 and NEON have 32 vectors
+        local_bytes=255 * KIB,
+        dialect=X86 if is_known else "portable",
+        persistent=is_known,  # x86 keeps stores in order, which OpenCL 1.2 does not promise
+        barrier_cycles=1000,
     )
 
 

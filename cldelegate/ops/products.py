@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -16,6 +17,7 @@ from cldelegate.ops.quantization import activation_bounds, clamped, fixed_point,
 from cldelegate.ops.registry import require
 from cldelegate.workloads.addressing import Addressing, Window
 from cldelegate.workloads.contraction import Contraction, Operands
+from cldelegate.workloads.cpu_contraction import CpuContraction
 from cldelegate.workloads.depthwise import Depthwise
 from cldelegate.workloads.engines import Engine, choose_engine
 from cldelegate.workloads.sweep import ceil_div
@@ -70,23 +72,28 @@ class Layer:
             # 8-bit instructions take signed weights and no zero points, so the sums are corrected afterwards.
             middle = 128 * (input.dtype == np.uint8)
             weights, factor = matrices(lowering.shifted(self._weights, -middle, np.int8)), middle - self._weight_zero
+        is_cpu, pitch = lowering.target.is_cpu, weights.shape[3]
+        if is_cpu and isinstance(addressing, Window) and addressing.has_unbroken_lines:  # each line is then one tap
+            height, width = addressing.kernel
+            weights = lowering.reshaped(weights, (*weights.shape[:2], height, width * pitch))
+            addressing = dataclasses.replace(addressing, kernel=(height, 1))
         _, columns, taps, depth = weights.shape
         elements = weights.dtype if self.is_float else input.dtype
         splittable = elements != np.float32 or self._largest_weight <= LARGEST_SPLIT_WEIGHT
         engine = choose_engine(elements, register_type(self._sums), depth, taps, columns, lowering.target, splittable)
         padded_depth = ceil_div(depth, engine.piece) * engine.piece
-        if padded_depth > depth:
+        if padded_depth > depth and not is_cpu:  # a CPU reads on into the next vector, for weights of 0
             input = lowering.reshaped(input, (input.size // depth, depth))
-            input = lowering.extended(input, (input.shape[0], padded_depth), zero)
+            input, depth = lowering.extended(input, (input.shape[0], padded_depth), zero), padded_depth
         if elements == np.float16:
             input = self._narrowed(input)
         correction = None
-        if zero:
+        if seen_zero := zero + 128 * engine.flips_sign:
             assert weights.data is not None
-            correction = -zero * (weights.data.sum((2, 3), np.int64) + factor * taps * padded_depth)
+            correction = -seen_zero * (weights.data.sum((2, 3), np.int64) + factor * taps * depth)
         packed = self._packed(lowering.extended(weights, (*weights.shape[:3], padded_depth)), engine)
-        operands = Operands(input, padded_depth, packed, self._offsets(columns, correction), zero, factor)
-        lowering.add(Contraction(operands, self._sums, addressing, engine))
+        operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch)
+        lowering.add((CpuContraction if is_cpu else Contraction)(operands, self._sums, addressing, engine))
 
     def convolve_depthwise(self, window: Window) -> None:
         lowering, input, zero = self._lowering, self._input, self._input_zero
@@ -112,6 +119,7 @@ class Layer:
         real = product.astype(np.float64) / grid(output).scale
         require(real.size in (1, output.shape[-1]), "the weights' scales are not for the output's channels")
         multiplier, exponent = fixed_point(real)
+        has_negatives, cost = int(bounds[0] < grid(output).zero_point), 40 if rounding is Rounding.AS_DOUBLE else 11
         if rounding is Rounding.AS_DOUBLE:
             fraction, exponent = np.frexp(real)
             require(np.all(exponent < 31), "the output's scale is too small")
@@ -120,6 +128,9 @@ class Layer:
         elif rounding is Rounding.WIDE:
             require(np.all(exponent < 8), "the output's scale is too small")
             expression = "rescale_wide$(convert_long$({0}), {1}, {2})"
+        elif lowering.target.is_cpu and np.all(exponent <= -has_negatives) and self._largest_sum() < 2**29:
+            expression, cost = f"rescale_small$(convert_int$({{0}}), {{1}}, {{2}}, {-2 * has_negatives})", 9
+            exponent = np.minimum(-exponent, 30)
         elif np.all(exponent <= 0):
             expression, exponent = "rescale_down$(convert_int$({0}), {1}, {2})", -exponent
         else:
@@ -134,7 +145,14 @@ class Layer:
             )
 
         constants = [Tensor.constant(multiplier), Tensor.constant(exponent, np.int32)]
-        lowering.pointwise([self._sums, *constants], output, requantized, 40 if rounding is Rounding.AS_DOUBLE else 11)
+        lowering.pointwise([self._sums, *constants], output, requantized, cost)
+
+    def _largest_sum(self) -> float:
+        """A bound on the size of the sums, with the bias."""
+        if self._input.dtype.itemsize > 1 or not self._is_constant:
+            return np.inf
+        bias = 0 if self._bias is None else np.abs(np.asarray(self._bias.data, np.int64)).max()
+        return 255 * 255 * (self._weights.size // self._output.shape[-1]) + bias
 
     @property
     def _is_constant(self) -> bool:

@@ -59,10 +59,15 @@ class DevicePlanner:
         """Each partition's inputs and outputs are the tensors that cross its boundary."""
         schedules = [self._schedule(partition) for partition in partitions]
         launches = [launch for schedule in schedules for launch in schedule]
-        counters = Tensor((8 * (max(map(len, launches), default=0) + 2),), np.dtype(np.int32))
+        target = self._target
+        count = 32 * (target.compute_units + 1) if target.is_cpu else 8 * (max(map(len, launches), default=0) + 2)
+        counters, fewest_waves = Tensor((count,), np.dtype(np.int32)), 1 if target.is_cpu and target.persistent else 2
         places, arenas, blocks = self._lay_out(partitions, [wave for launch in launches for wave in launch], counters)
         steps = [
-            tuple(self._program.launch(waves, places, counters if len(waves) > 1 else None) for waves in schedule)
+            tuple(
+                self._program.launch(waves, places, counters if len(waves) >= fewest_waves else None)
+                for waves in schedule
+            )
             for schedule in schedules
         ]
         setup = tuple(self._program.launch([[call]], places, None) for call in self._setup)

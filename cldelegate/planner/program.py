@@ -14,6 +14,7 @@ from cldelegate.plan import Launch, Place, Workload
 from cldelegate.planner.tasks import Task
 
 MAX_NUMBERS = 96  # kernel arguments that every device has room for, beside the buffers
+SHORTEST_SHARED_CYCLES = 12000  # of a launch; a second core would come too late to help
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Call:
     tiles: int
     local_bytes: int
     workload: Workload
+    cycles: float
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -62,7 +64,7 @@ class Program:
             scope.line("}")
         text = ("".join(f", {parameter}" for parameter in scope.parameters), "\n".join(scope.lines))
         name = self._functions.setdefault(text, f"{task.stages[-1].kernel.kind}_{len(self._functions)}")
-        return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload)
+        return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload, task.cycles)
 
     def launch(
         self, waves: Sequence[Sequence[Call]], places: Mapping[Tensor, Place], counters: Tensor | None
@@ -91,6 +93,8 @@ class Program:
             self._shared_functions.update(call.function for call in calls)
         if counters is not None or self._target.is_cpu:
             groups = min(groups, self._target.compute_units)
+        if self._target.is_cpu and sum(call.cycles for call in calls) < SHORTEST_SHARED_CYCLES:
+            groups = 1
         text = template("launch.cl").render(
             target=self._target,
             waves=spelled_waves,

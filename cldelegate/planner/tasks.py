@@ -15,6 +15,7 @@ from cldelegate.codegen.operations import Tiling
 from cldelegate.codegen.scope import ALIGNMENT, Wiring
 from cldelegate.codegen.target import Target
 from cldelegate.planner.fusion import Stage
+from cldelegate.workloads.cpu_tiles import cpu_estimate
 from cldelegate.workloads.sweep import ceil_div
 
 MAX_CHAIN = 4
@@ -116,9 +117,9 @@ class _TaskPlanner:
         if any(self._written_at.get(x, -1) >= chain[0].position for stage in chain[1:] for x in stage.side_reads):
             return []
         pitches = tuple(self._pitch(stage) for stage in chain[1:])
-        options, estimate = [], self._cpu_estimate if self._target.is_cpu else self._estimate
+        options, is_cpu = [], self._target.is_cpu
         leaders: dict[int | None, list[Tiling | None]] = {}
-        for last in self._tilings_of(chain[-1], None):
+        for last in self._endings(chain, sum(pitches)):
             if len(chain) > 1 and (last.tile_rows is None or sum(pitches) * last.tile_rows > self._target.local_bytes):
                 continue
             if last.tile_rows not in leaders:
@@ -126,8 +127,17 @@ class _TaskPlanner:
                 leaders[last.tile_rows] = [self._best_for_rows(stage, last.tile_rows, room) for stage in chain[:-1]]
             tilings = [tiling for tiling in (*leaders[last.tile_rows], last) if tiling is not None]
             if len(tilings) == len(chain) and _link_offsets(tilings, pitches)[-1] <= self._target.local_bytes:
-                options.append(Task(tuple(chain), tuple(tilings), pitches, *estimate(tilings)))
+                estimate = cpu_estimate(tilings, sum(pitches), self._target) if is_cpu else self._estimate(tilings)
+                options.append(Task(tuple(chain), tuple(tilings), pitches, *estimate))
         return sorted(options, key=lambda task: task.cycles)
+
+    def _endings(self, chain: Sequence[Stage], row_bytes: int) -> list[Tiling]:
+        """The last stage's tilings. On a CPU the first stage, which may need whole lines, proposes the tiles' rows."""
+        if len(chain) == 1 or not self._target.is_cpu:
+            return self._tilings_of(chain[-1], None)
+        sizes = {tiling.tile_rows for tiling in self._tilings_of(chain[0], None) if tiling.tile_rows}
+        fitting = sorted(size for size in sizes if size * row_bytes <= self._target.local_bytes)
+        return [tiling for size in fitting for tiling in self._tilings_of(chain[-1], size)]
 
     def _best_for_rows(self, stage: Stage, tile_rows: int | None, room: int) -> Tiling | None:
         def cycles(tiling: Tiling) -> float:
@@ -135,13 +145,6 @@ class _TaskPlanner:
             return tiling.column_tiles * (tiling.busy + tiling.latency + traffic) + tiling.instructions
 
         return min((t for t in self._tilings_of(stage, tile_rows) if t.scratch_bytes <= room), key=cycles, default=None)
-
-    def _cpu_estimate(self, tilings: Sequence[Tiling]) -> tuple[float, bool]:
-        target, last = self._target, tilings[-1]
-        parts = list(zip(tilings, [*(tiling.column_tiles for tiling in tilings[:-1]), 1], strict=True))
-        traffic = tilings[0].input_bytes * parts[0][1] + last.output_bytes + sum(t.other_bytes * n for t, n in parts)
-        busy = math.hypot(sum(t.busy * n for t, n in parts), traffic / target.bytes_per_cycle)
-        return target.barrier_cycles + ceil_div(last.row_tiles * last.column_tiles, target.compute_units) * busy, False
 
     def _pitch(self, stage: Stage) -> int:
         assert stage.row_input is not None

@@ -20,8 +20,9 @@ from typing import Literal
 
 import pyopencl as cl
 
-from cldelegate.codegen.target import DeviceFacts, Target, choose_target
+from cldelegate.codegen.target import X86, DeviceFacts, Target, choose_target
 from cldelegate.runtime import cache, programs
+from cldelegate.runtime.byte_products import x86_dialect
 from cldelegate.runtime.notice import notice
 
 LITERT = "litert"
@@ -42,8 +43,15 @@ class Device:
     index: int
     cl_device: cl.Device
     facts: DeviceFacts
-    target: Target
     driver: str  # everything that decides whether a program binary fits
+    given_target: Target | None = None
+
+    @functools.cached_property
+    def target(self) -> Target:
+        target = self.given_target or choose_target(self.facts)
+        if self.given_target is None and target.dialect == X86:
+            return dataclasses.replace(target, dialect=x86_dialect(self.index, self.facts, self.driver))
+        return target
 
     @property
     def name(self) -> str:
@@ -59,7 +67,7 @@ class Device:
             return _contexts[self.cl_device]
 
     def with_target(self, target: Target) -> Device:
-        return dataclasses.replace(self, target=target)
+        return dataclasses.replace(self, given_target=target)
 
     def with_threads(self, count: int | None) -> Device:
         """This device, kept to `count` cores if it is a CPU."""
@@ -173,8 +181,7 @@ def _discover() -> tuple[Device, ...]:
     for cl_platform in platforms:
         try:
             for cl_device in cl_platform.get_devices():
-                facts = _facts(cl_device)
-                devices.append(Device(len(devices), cl_device, facts, choose_target(facts), _driver(cl_device)))
+                devices.append(Device(len(devices), cl_device, _facts(cl_device), _driver(cl_device)))
         except cl.Error:
             continue  # one broken driver must not hide the others
     return tuple(devices)
@@ -230,6 +237,7 @@ def _facts(device: cl.Device) -> DeviceFacts:
         float_vector_width=device.native_vector_width_float,
         extensions=extensions,
         compute_capability=capability,
+        instruction_sets=frozenset(_instruction_sets().split() if kind == "cpu" else ()),
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index, as_index, every, inside, minimum, ravel, unravel
 from cldelegate.codegen.operations import Formula
-from cldelegate.codegen.scope import Scope
+from cldelegate.codegen.scope import Address, Scope
 from cldelegate.graph import Shape, Tensor
 from cldelegate.workloads.sweep import ceil_div
 
@@ -35,6 +35,11 @@ class Product:
     @property
     def batches(self) -> int:
         return math.prod(np.broadcast_shapes(self.input_batches, self.weight_batches))
+
+    @property
+    def line(self) -> int:
+        """Adjacent rows whose inputs are evenly spaced."""
+        return self.rows
 
     def _own_batch(self, batch: Index, shape: Shape) -> Index:
         coordinates = unravel(batch, np.broadcast_shapes(self.input_batches, self.weight_batches))
@@ -73,6 +78,16 @@ class Window:
     @property
     def taps(self) -> int:
         return math.prod(self.kernel)
+
+    @property
+    def line(self) -> int:
+        return self.output_size[1]
+
+    @property
+    def has_unbroken_lines(self) -> bool:
+        """Whether each line of each window is one stretch of the input."""
+        end = (self.output_size[1] - 1) * self.strides[1] + self.kernel[1] - self.before[1]
+        return self.batches == self.dilations[1] == 1 and self.before[1] <= 0 and end <= self.input_size[1]
 
     def input_position(self, axis: int, position: Index, tap: Index | int) -> Index:
         return position * self.strides[axis] + as_index(tap) * self.dilations[axis] - self.before[axis]
@@ -127,6 +142,17 @@ class Phases:
     def taps(self) -> int:
         return math.prod(self.tap_counts)
 
+    @property
+    def line(self) -> int:
+        return self._cells[1]
+
+    def has_tap(self, batch: Index, tap: Index) -> Index:
+        axes = zip(unravel(batch, self.phase_counts), unravel(tap, self.tap_counts), strict=True)
+        firsts = (
+            (phase + self.before[a]) % self.strides[a] + step * self.strides[a] for a, (phase, step) in enumerate(axes)
+        )
+        return every(*map(inside, firsts, self.kernel))
+
     def kernel_positions(self, axis: int) -> np.ndarray:
         """For each phase and tap. Positions past the kernel's end read nothing."""
         first = (np.arange(self.phase_counts[axis]) + self.before[axis]) % self.strides[axis]
@@ -169,3 +195,23 @@ def address_table(addressing: Addressing) -> Formula:
         return scope.select(scope.value_of(exists), scope.value_of(vector), literal(PADDING, "int"))
 
     return Formula((), table, entry, cost=20)
+
+
+def padded_address(
+    scope: Scope, tensor: Tensor, index: Index, exists: Index, padding: Tensor, offset: int = 0
+) -> Address:
+    """The address of an element where it `exists`, and else one in `padding`, with no branch.
+
+    The choice is made for `index - offset`, so that elements at fixed distances can share it and its register.
+    """
+    address = scope.address(tensor, index)
+    if exists == 1:
+        return address
+    start, otherwise = scope.address(tensor, index - offset), scope.address(padding, Index(0))
+    pointer = f"({scope.text(exists)} ? {start.pointer} : {otherwise.pointer}) + {offset}"
+    return Address(address.space, pointer, math.gcd(address.alignment, offset * padding.dtype.itemsize))
+
+
+@functools.lru_cache(64)
+def filled(size: int, value: int, dtype: np.dtype) -> Tensor:
+    return Tensor.constant(np.full(size, value), dtype)

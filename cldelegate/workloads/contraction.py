@@ -5,17 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index, every, inside, minimum, unravel
 from cldelegate.codegen.operations import Formula, Kernel, Tiling
-from cldelegate.codegen.scope import Scope
+from cldelegate.codegen.scope import Address, Scope
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
-from cldelegate.workloads.addressing import Addressing, Product, address_table
+from cldelegate.workloads.addressing import Addressing, Product, address_table, filled, padded_address
 from cldelegate.workloads.contraction_tiles import Problem, TileChoice, contraction_tilings
-from cldelegate.workloads.cpu_tiles import cpu_tilings
 from cldelegate.workloads.engines import Engine
 from cldelegate.workloads.sweep import ceil_div, vector_columns
 
@@ -28,6 +25,7 @@ class Operands:
     bias: Tensor | None  # [1 or the batches of weights, columns]
     padding_value: int = 0
     input_sum_factor: int = 0  # of the sum of a row's inputs, which is added to each of its results
+    pitch: int = 0  # from one input vector to the next, on a CPU, where they may overlap
 
 
 class Contraction(Kernel):
@@ -40,14 +38,13 @@ class Contraction(Kernel):
         self.operations = 2 * output.size * addressing.taps * operands.depth
         if isinstance(addressing, Product) and addressing.batches == 1:
             self.row_input = operands.input
-        self.padding_vector = Tensor.constant(np.full(operands.depth, operands.padding_value), engine.elements)
         self.problem = Problem(
             engine,
             addressing.batches,
             addressing.rows,
             addressing.columns,
             addressing.taps,
-            operands.depth // engine.piece,
+            ceil_div(operands.depth, engine.piece),
             not isinstance(addressing, Product),
             operands.input_sum_factor != 0,
         )
@@ -60,7 +57,7 @@ class Contraction(Kernel):
         return f"{kind} {engine.elements} {engine.sum_type} {shape}{' window' * p.is_windowed}{' sums' * p.sums_inputs}"
 
     def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
-        return (cpu_tilings if target.is_cpu else contraction_tilings)(self.problem, target, finish_cost, tile_rows)
+        return contraction_tilings(self.problem, target, finish_cost, tile_rows)
 
     def setup(self, tiling: Tiling) -> Formula | None:
         return address_table(self.addressing) if tiling.choice.indirect else None
@@ -80,7 +77,7 @@ class Tile:
         layout = (choice.splits, choice.row_teams, choice.column_teams, choice.row_lanes, engine.block)
         self.split, self._row_team, self._column_team, self._row_lane, self.column_lane = unravel(scope.item, layout)
         self._batch, self._row_tile = divmod(row_tile, ceil_div(problem.rows, choice.tile_rows))
-        self._column_tile = column_tile
+        self._column_tile, self.splits = column_tile, choice.splits
         self.rows: list[Index] = []
         self.blocks: list[Index] = []
         self.sums: list[Value] = []
@@ -110,15 +107,26 @@ class Tile:
         exists = self._scope.index_of(self._scope.compute("int", "{0} >= 0", entry), 2)
         return self._scope.index_of(entry, operands.input.size // operands.depth), exists
 
-    def input_pointer(self, row: Index, tap: Index) -> tuple[str, str]:
-        """The address space and address of a whole input vector. Padding is a constant vector."""
+    def uses(self, tap: Index) -> Index:
+        """0 where a tap can be skipped."""
+        return Index(1)
+
+    def input_vectors(self, tap: Index) -> list[Address]:
+        """Each row's whole input vector. Padding is a constant vector."""
         operands = self._kernel.operands
-        vector, exists = self._source(row, tap)
-        address = self._scope.address(operands.input, vector * operands.depth)
-        if exists == 1:
-            return address.space, address.pointer
-        padding = self._scope.address(self._kernel.padding_vector, Index(0))
-        return address.space, f"{self._scope.text(exists)} ? {address.pointer} : {padding.pointer}"
+        padding = filled(operands.depth, operands.padding_value, operands.input.dtype)
+        sources = (self._source(row, tap) for row in self.rows)
+        return [
+            padded_address(self._scope, operands.input, x * operands.depth, exists, padding) for x, exists in sources
+        ]
+
+    def piece(self, pointer: str, vector: Address) -> str:
+        """The piece of an input vector that the template's loop has reached."""
+        return f"{pointer}[piece]"
+
+    def ones(self) -> str:
+        """The weights that sum the bytes of that piece."""
+        return "0x01010101u"
 
     def input_piece(self, row: Index, piece: Index, may_overrun: bool) -> str:
         """Pieces are numbered through all taps. Those past the end are 0 if they are going to be multiplied."""
@@ -143,6 +151,9 @@ class Tile:
         position = (block * kernel.problem.steps + step) * engine.step_words + offset
         return self._scope.address(kernel.operands.weights, position * engine.per_word).read("uint", count, 4)
 
+    def _total(self, name: str, width: int) -> Value:
+        return Value(name, self._kernel.engine.sum_type, width)
+
     def finish(self, totals: str, input_sums: str) -> str:
         """Takes the names of the sums, with {i} for the row and {j} for the block."""
         scope, kernel, engine, operands = self._scope, self._kernel, self._kernel.engine, self._kernel.operands
@@ -150,13 +161,13 @@ class Tile:
         def result(i: int, j: int) -> tuple[Index, Value]:
             vector = self.blocks[j] * engine.block + self.column_lane
             column = vector_columns(vector, engine.width, kernel.addressing.columns)
-            total = Value(totals.format(i=i, j=j), engine.sum_type, engine.width)
+            total = self._total(totals.format(i=i, j=j), engine.width)
             if operands.bias is not None:
                 batch = kernel.addressing.weights(self._batch) if operands.bias.shape[0] > 1 else 0
                 total = scope.compute(total.type, "{0} + {1}", total, scope.load_at(operands.bias, [batch, column]))
             if operands.input_sum_factor:
                 factor = scope.number(operands.input_sum_factor, "int", "factor")
-                total = scope.compute("int", "{0} + {1} * {2}", total, Value(input_sums.format(i=i), "int"), factor)
+                total = scope.compute("int", "{0} + {1} * {2}", total, self._total(input_sums.format(i=i), 1), factor)
             return kernel.addressing.destination(self._batch, self.rows[i], column), total
 
         places = ((i, j) for i in range(len(self.rows)) for j in range(len(self.blocks)))

@@ -22,6 +22,8 @@ class Engine:
     width: int
     block: int
     is_matrix: bool
+    stacked: int = 1  # words of one column that lie side by side in a vector, which few columns would not fill
+    flips_sign: bool = False  # it adds 128 to int8 inputs, since its instruction takes unsigned ones
 
     @property
     def per_word(self) -> int:
@@ -62,7 +64,7 @@ class Engine:
         """A shape for one block of weights, [columns, elements], and the order of its axes in memory."""
         if self.is_matrix:  # by the matrix instruction's fragments: step, tile, then a load for each of 32 lanes
             return [4, self.matrix_tiles, 2, steps, 4 * self.piece], [3, 1, 0, 2, 4]
-        return [self.block_columns, steps * self.words, self.per_word], [1, 0, 2]
+        return [self.block_columns, steps * self.words // self.stacked, self.stacked * self.per_word], [1, 0, 2]
 
 
 def choose_engine(
@@ -71,7 +73,7 @@ def choose_engine(
     """`splittable` says that float weights may be cut into a high and a low part."""
     size = depth * elements.itemsize
     if target.is_cpu:
-        return Engine(elements.name, sum_type, 1, min(target.vector_width, floor_power(columns)), 1, False)
+        return _cpu_engine(elements, sum_type, size, taps, columns, target)
     if target.matrix_tiles and elements != np.int16 and splittable:
         words = 4 if size % 16 == 0 and size * taps > 32 else 2
         width = 4 if columns > 64 or (columns >= 16 and -columns % 16 < 8) else min(2, columns)
@@ -79,3 +81,17 @@ def choose_engine(
     words = 4 if size % 16 == 0 or elements.itemsize == 4 else 2 if size % 8 == 0 else 1
     width = min(4, floor_power(columns))
     return Engine(elements.name, sum_type, words, width, min(4, floor_power(ceil_div(columns, width))), False)
+
+
+def _cpu_engine(elements: np.dtype, sum_type: str, size: int, taps: int, columns: int, target: Target) -> Engine:
+    """Narrower vectors waste fewer columns, but each has an epilogue of its own."""
+
+    def stacked(width: int) -> int:
+        return 1 if size % 4 or sum_type == "long" else min(target.vector_width // width, (size & -size) // 4)
+
+    def cost(width: int) -> float:
+        finishing = (4 if sum_type == "float" else 10) + 2 * stacked(width).bit_length()
+        return ceil_div(columns, width) * (taps * size / 4 / stacked(width) + finishing)
+
+    width = min((width for width in (16, 8, 4, 2, 1) if width <= min(columns, target.vector_width)), key=cost)
+    return Engine(elements.name, sum_type, stacked(width), width, 1, False, stacked(width), elements == np.int8)

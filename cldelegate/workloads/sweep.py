@@ -30,6 +30,13 @@ def vector_columns(vector: Index | int, width: int, columns: int) -> Index:
     return minimum(vector * width, columns - width) + lane(width)
 
 
+def tile_sizes(count: int, unit: int, target: Target) -> list[int]:
+    """Multiples of `unit` that cut `count` into about equal tiles for a CPU: one, or some for each core."""
+    parts = [1, 2, *(target.compute_units << power for power in range(count.bit_length()))]
+    sizes = (min(count, ceil_div(ceil_div(count, part), unit) * unit) for part in parts)
+    return list(dict.fromkeys(sizes))
+
+
 class SweepChoice(NamedTuple):
     run: int  # rows that one work-item computes together
     spread: int  # work-items that share one result
@@ -65,31 +72,35 @@ class Sweep(Kernel):
     def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
         return (self._cpu_tilings if target.is_cpu else self._gpu_tilings)(target, finish_cost, tile_rows)
 
+    def stretch(self, run: int) -> tuple[int, int]:
+        """The fewest adjacent rows that whole runs cover, and those runs."""
+        return run, 1
+
     def _cpu_tilings(self, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
-        """A tile is some whole runs."""
+        """A tile is some stretches, or a part of a long row."""
         width = vector_width(self.columns, target)
         vectors = ceil_div(self.columns, width)
         for run, spread in self.variants(target):
-            if tile_rows is None:
-                runs = max(1, min(256 // vectors, self.runs(run) // (4 * target.compute_units)))
-            elif tile_rows % run == 0 and self.has_adjacent_runs(run):
-                runs = tile_rows // run
-            else:
-                continue
-            effort = self.effort(run, spread, 1)
-            cycles = max(effort.instructions + run * (finish_cost + 4), effort.loads + run) / 2
-            output_bytes = runs * run * self.columns * self.stored_itemsize
-            yield Tiling(
-                SweepChoice(run, spread, runs * vectors),
-                tile_rows,
-                row_tiles=ceil_div(self.runs(run), runs),
-                column_tiles=1,
-                busy=runs * vectors * cycles,
-                latency=0,
-                input_bytes=output_bytes * self.inputs_per_output,
-                other_bytes=0,
-                output_bytes=output_bytes,
-            )
+            (rows, runs), effort = self.stretch(run), self.effort(run, spread, 1)
+            cycles = max(effort.instructions / 3, effort.loads / 2) + run * (finish_cost + 1) / 3
+            sizes = tile_sizes(self.rows, rows, target) if tile_rows is None else [tile_rows] * (tile_rows % rows == 0)
+            options: list[tuple[int | None, int]] = [(size, size // rows * runs * vectors) for size in sizes]
+            if tile_rows is None and run == 1 and self.rows < 16 * target.compute_units:
+                options += [(None, units) for units in tile_sizes(vectors, 1, target) if units < vectors]
+            for size, units in options:
+                tiles = ceil_div(self.rows, size) if size else self.rows * ceil_div(vectors, units)
+                output_bytes = self.rows * self.columns * self.stored_itemsize / tiles
+                yield Tiling(
+                    SweepChoice(run, spread, units),
+                    size,
+                    row_tiles=tiles,
+                    column_tiles=1,
+                    busy=self.runs(run) * (vectors * cycles + 6) / tiles,
+                    latency=0,
+                    input_bytes=output_bytes * self.inputs_per_output,
+                    other_bytes=0,
+                    output_bytes=output_bytes,
+                )
 
     def _gpu_tilings(self, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
         width = vector_width(self.columns, target)

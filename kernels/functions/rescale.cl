@@ -11,7 +11,16 @@ int$ rounding_shift$(int$ x, int$ shift) {
 {# The high half of 2 * a * b, to nearest, with ties upward. Not for a and b both INT_MIN. #}
 {% macro doubling_high_product(dialect, width) %}
 int$ doubling_high_product$(int$ a, int$ b) {
+{% if dialect.startswith("x86") and width >= 4 %}
+  {# Its multiplier takes every other lane. #}
+    const long{{ width // 2 }} x = as_long{{ width // 2 }}(a), y = as_long{{ width // 2 }}(b);
+    const int$ even = as_int$(((x << 32 >> 32) * (y << 32 >> 32) + (1 << 30)) << 1);
+    int$ both = as_int$(((x >> 32) * (y >> 32) + (1 << 30)) << 1);
+    both.even = even.odd;
+    return both;
+{% else %}
     return convert_int$((convert_long$(a) * convert_long$(b) + (1 << 30)) >> 31);
+{% endif %}
 }
 {% endmacro %}
 
@@ -19,6 +28,17 @@ int$ doubling_high_product$(int$ a, int$ b) {
 {% macro rescale_down(dialect, width) %}
 int$ rescale_down$(int$ x, int$ multiplier, int$ shift) {
     return rounding_shift$(doubling_high_product$(x, multiplier), shift);
+}
+{% endmacro %}
+
+{#
+  The same in one shift, for |x| < 2^29 and shifts up to 30. The high half of 4x * multiplier has one bit more than
+  the first rounding keeps, so both roundings' halves can be added to it. `tie` is -2 where a tie is to go down.
+#}
+{% macro rescale_small(dialect, width) %}
+int$ rescale_small$(int$ x, int$ multiplier, int$ shift, int$ tie) {
+    const int$ high = convert_int$(convert_long$(x << 2) * convert_long$(multiplier) >> 32);
+    return (high + (((int$)1 << shift) | 1) + (high >> 31 & tie)) >> (shift + 1);
 }
 {% endmacro %}
 
