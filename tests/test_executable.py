@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from cldelegate.codegen.target import FAMILIES
-from cldelegate.plan import Block, DeviceStep, Launch, Place, Plan, Slot
+from cldelegate.plan import Block, DeviceStep, Launch, Place, Plan, Slot, Workload
+from cldelegate.runtime import executable as runtime
 from cldelegate.runtime import transfers
 from cldelegate.runtime.cpu_partition import CpuOptions
 from cldelegate.runtime.executable import Executable, SharedBuffers
@@ -118,6 +119,22 @@ def test_a_fault_is_raised_once(build):
     with pytest.raises(RuntimeError, match="a negative input"):
         run(executable, -1)
     assert run(executable, 2)[0] == 6
+
+
+def test_ctrl_c_does_not_wait_for_the_rest_of_a_long_run(build, monkeypatch):
+    plan = scaling_plan(SMALL)
+    [step] = plan.steps
+    heavy = dataclasses.replace(step.launches[0], workloads=(Workload("scale", (), (), (), 10**13, 0),))
+    executable = build(dataclasses.replace(plan, steps=[dataclasses.replace(step, launches=(heavy,) * 3)]))
+    events, finished, enqueue = [], [], runtime.enqueue_nd_range_kernel
+
+    def enqueue_after_a_look(*launch):
+        finished.extend(event.command_execution_status == 0 for event in events[-1:])
+        events.append(enqueue(*launch))
+
+    monkeypatch.setattr(runtime, "enqueue_nd_range_kernel", enqueue_after_a_look)
+    run(executable, 1)
+    assert finished == [True, True] and executable.read(TOTAL) == 103
 
 
 def test_profile_times_each_launch(build):
