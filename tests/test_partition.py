@@ -210,6 +210,15 @@ def test_a_slice_follows_a_resize_although_its_stored_shape_is_definite(device, 
     assert_agrees(run_interpreter(cldelegate.Interpreter(model_content=content, device=where), [values]), [values[1:]])
 
 
+@pytest.mark.parametrize("where", [None, "litert"])
+def test_preserved_tensors_are_readable_around_a_loop(device, where):
+    options = {"device": where, "experimental_preserve_all_tensors": True}
+    interpreter = cldelegate.Interpreter(model_content=SAMPLES["loop"], **options)
+    run_interpreter(interpreter, [np.float32([-1, 2])])
+    start, loop, _ = read_model(SAMPLES["loop"]).subgraphs[0].nodes
+    assert [interpreter.get_tensor(t.index).tolist() for t in (start.output, loop.outputs[1])] == [[0, 2], [0, 256]]
+
+
 def test_empty_tensors_work(device):
     builder = Builder()
     empty = builder.op("NEG", [builder.input((0, 3))])

@@ -50,7 +50,11 @@ def _value(constant: Tensor) -> np.ndarray:
 
 def whole_model_plan(model: Model, subgraph: int, graph: Graph, reason: str, preserve_all: bool, exact: bool) -> Plan:
     """LiteRT runs the user's file. `graph`, the prepared subgraph, gives the shapes."""
-    slots = _Slots({})
+    slots, stored = _Slots({}), model.subgraphs[subgraph]
+    # LiteRT gives no data to the outputs of control flow that nothing reads.
+    read = {*stored.outputs, *(tensor for node in stored.nodes for tensor in node.operands)}
+    absent = {tensor.index for node in stored.nodes if node.subgraphs for tensor in node.outputs if tensor not in read}
+    graph = replace(graph, outputs=[tensor for tensor in graph.outputs if tensor.index not in absent])
     step = CpuStep(
         model.content,
         slots.of(graph.inputs),
@@ -58,7 +62,7 @@ def whole_model_plan(model: Model, subgraph: int, graph: Graph, reason: str, pre
         any(
             _lacks_bias(node) or (exact and _needs_reference(node)) for inner in model.subgraphs for node in inner.nodes
         ),
-        tuple((node.stands_for[0], reason) for node in model.subgraphs[subgraph].nodes),
+        tuple((node.stands_for[0], reason) for node in stored.nodes),
         subgraph,
         tuple(tensor.shape for tensor in graph.inputs),
         preserve_all,
