@@ -21,6 +21,10 @@
     }
     total = {{ "part" if stretch == terms else kernel.fold.combined(scope, total, total.named("part")) }};
   }
+  {% if kernel.count % term_width %}
+    {% set tail = kernel.term(scope, index, lane(term_width) + kernel.count - term_width) %}
+    {% set total = kernel.fold.with_tail(scope, total, tail, kernel.count % term_width) %}
+  {% endif %}
   {% set own = kernel.fold.across_lanes(scope, total) if term_width > 1 else total %}
   {% if spread == 1 %}
     {{ scope.finish(kernel.output, [(index, own)]) }}

@@ -18,8 +18,8 @@
       {{ own }} = {{ step.fold.combined(scope, own, term) }};
     }
     {% if rest %}
-      {% set term = kernel.term(scope, step, start + kernel.length - row_width, found.totals, row_width - rest) %}
-      {% set own = step.fold.combined(scope, own, term) %}
+      {% set term = kernel.term(scope, step, start + kernel.length - row_width, found.totals) %}
+      {% set own = step.fold.with_tail(scope, own, term, rest) %}
     {% endif %}
     {{ total.type }} {{ total }} = {{ step.fold.across_lanes(scope, own) }};
     {% if spread > 1 %}

@@ -148,7 +148,11 @@ case("ADD_N", lambda m: m(x := m.x(4, 9), m.x(4, 9), x))
 def comparison(m):
     x, y = (m.data(shape, special=0.5) for shape in ((9, 1, 8), (5, 8)))
     x[:5, 0], grid = y, m.grid()
-    return [m(m.given(x, grid), m.given(y, each), dtype=bool) for each in (grid, *[m.grid()] * (m.dtype == np.int8))]
+    x[5:, 0] = y[:4] + m.dtype.type(1)
+    return [
+        m(m.given(x, grid), m.given(y, each), dtype=bool)
+        for each in (grid, *[m.grid()] * (m.dtype.name in ("int8", "int16")))
+    ]
 
 
 case(logic.COMPARISONS, comparison)
@@ -295,6 +299,7 @@ RESIZES = "RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR"
 case(RESIZES, resized((2, 5, 7, 4), [11, 14], half_pixel_centers=True))
 case(RESIZES, resized((1, 9, 4, 3), [4, 13], align_corners=True), "float32 int8 uint8")
 case(RESIZES, resized((1, 26, 6, 1), [22, 74]), "float32 int8 uint8")
+case("RESIZE_BILINEAR", resized((2, 3, 4, 5), [12, 8], half_pixel_centers=True), "uint8")
 case(RESIZES, resized((2, 1, 1, 8), [3, 4]), "float32 uint8")
 case(RESIZES, resized((1, 5, 6, 8), [5, 6]), BRIEF)
 

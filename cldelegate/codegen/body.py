@@ -135,6 +135,11 @@ class Body:
         return " + ".join([*terms, str(index.constant)] if index.constant or not terms else terms)
 
     def value_of(self, index: Index) -> Value:
+        start = index.at_lane(0)
+        steps = [index.at_lane(i) - start for i in range(index.width)]
+        if index.width > 1 and start.terms and not any(step.terms for step in steps):
+            offsets = self.vector([literal(step.constant, "int") for step in steps])
+            return self.compute("int", "{0} + {1}", self.value_of(start), offsets)
         return self.vector([self.bind(self.text(index.at_lane(i)), "int") for i in range(index.width)])
 
     def index_of(self, value: Value, count: int) -> Index:

@@ -36,9 +36,9 @@ def _activation(node: Node) -> int:
     return int(node.options.get("fused_activation_function", 0))
 
 
-def _common_scale(node: Node, headroom: int) -> tuple[Callable[[Scope, Value, Value], list[Value]], float]:
+def common_scale(node: Node, headroom: int) -> tuple[Callable[[Scope, Value, Value], list[Value]], float]:
     """Brings both inputs to one scale, with `headroom` bits below the point, and tells that scale."""
-    twice_largest = 2 * float(max(_scales(node)[:2]))
+    twice_largest = 2 * max(grid(tensor).scale for tensor in node.operands)
     ratios = [grid(tensor).scale / twice_largest for tensor in node.operands]
     rescalings = [None if ratio == 0.5 else rescaling(ratio) for ratio in ratios]
 
@@ -75,7 +75,7 @@ def _quantized_sum(node: Node, lowering: Lowering) -> None:
             )
             return requantized(scope, scope.compute("int", expression, *terms), output, _activation(node))
     else:
-        aligned, scale = _common_scale(node, 15 if output.dtype == np.int16 else 20)
+        aligned, scale = common_scale(node, 15 if output.dtype == np.int16 else 20)
         rescaled = rescaling(scale / grid(output).scale)
 
         def value(scope: Scope, *values: Value) -> Value:
@@ -115,7 +115,7 @@ def _quantized_quotient(node: Node, lowering: Lowering) -> None:
 
 
 def _quantized_squared_difference(node: Node, lowering: Lowering) -> None:
-    aligned, scale = _common_scale(node, 7)
+    aligned, scale = common_scale(node, 7)
     rescaled = rescaling(scale * scale / grid(node.output).scale)
 
     def value(scope: Scope, x: Value, y: Value) -> Value:

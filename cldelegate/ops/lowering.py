@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from cldelegate.codegen.body import Value
+from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index, confined, inside, ravel, unravel
 from cldelegate.codegen.operations import Alias, Formula, Operation, Scatter
 from cldelegate.codegen.scope import Scope, register_type
@@ -99,9 +99,9 @@ class Lowering:
         if count <= SHORT_REDUCTION:
 
             def unrolled(scope: Scope, index: Index) -> Value:
-                total = term(scope, index, Index(0))
-                for k in range(1, count):
-                    total = scope.compute(total.type, fold.combine, total, term(scope, index, Index(k)))
+                total = literal(fold.neutral, register_type(output))
+                for k in range(count):
+                    total = fold.combined(scope, total, term(scope, index, Index(k)))
                 return total
 
             return self.add(Formula(tuple(inputs), output, unrolled, loads=count, cost=2 * count))

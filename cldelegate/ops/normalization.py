@@ -8,7 +8,7 @@ import numpy as np
 
 from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index
-from cldelegate.codegen.scope import Scope
+from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.exponentials import exponentials, interpolated
 from cldelegate.ops.lowering import Lowering, temporary
@@ -29,9 +29,7 @@ def _rows_of(node: Node) -> Tensor:
 
 
 def _maximum(source: Tensor) -> Pass:
-    fold = extreme(source.dtype)
-    type = "float" if source.dtype.kind == "f" else "int"
-    return Pass(Fold(fold.combine, type_range(source.dtype)[0]), type, lambda scope, x: x)
+    return Pass(extreme(source.dtype), register_type(source), lambda scope, x: x)
 
 
 @operator("SOFTMAX", formats=f"{COMMON} float16", operand=0)

@@ -83,16 +83,12 @@ class Pool:
 @operator("MAX_POOL_2D")
 def max_pool(node: Node, lowering: Lowering) -> None:
     pool, dtype = Pool(node), node.output.dtype
-    largest = pool.fold(lowering, extreme(dtype), dtype, extreme(dtype).neutral)
-    if dtype.kind == "f":
-        bounds = [literal(bound, "float") for bound in pool.bounds]
-        lowering.pointwise(
-            [largest], node.output, lambda s, x: s.compute("float", "fmin(fmax({0}, {1}), {2})", x, *bounds)
-        )
-    elif pool.bounds == type_range(dtype):
+    low, high = pool.bounds
+    largest, ceiling = pool.fold(lowering, extreme(dtype, start=low), dtype, low), extreme(dtype, False, high)
+    if dtype.kind != "f" and high == type_range(dtype)[1]:
         lowering.alias(largest, node.output)
     else:
-        lowering.pointwise([largest], node.output, lambda scope, x: clamped(scope, x, pool.bounds))
+        lowering.pointwise([largest], node.output, lambda s, x: ceiling.combined(s, literal(high, x.type), x), cost=1)
 
 
 @operator("AVERAGE_POOL_2D")

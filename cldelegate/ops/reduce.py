@@ -32,12 +32,10 @@ SUM = Fold("{0} + {1}", 0)
 PRODUCT = Fold("{0} * {1}", 1)
 
 
-def extreme(dtype: DTypeLike, largest: bool = True) -> Fold:
-    """The maximum or the minimum. Like LiteRT's, it passes over NaN."""
-    name, dtype = "max" if largest else "min", np.dtype(dtype)
-    if dtype.kind == "f":
-        return Fold(f"f{name}({{0}}, {{1}})", -math.inf if largest else math.inf)
-    return Fold(f"{name}({{0}}, {{1}})", type_range(dtype)[not largest])
+def extreme(dtype: DTypeLike, largest: bool = True, start: float | None = None) -> Fold:
+    """The maximum or the minimum. Like LiteRT's it passes over NaN, and starts from the type's finite limit."""
+    name = ("larger$" if largest else "smaller$") if np.dtype(dtype).kind == "f" else "max" if largest else "min"
+    return Fold(f"{name}({{0}}, {{1}})", type_range(np.dtype(dtype))[not largest] if start is None else start)
 
 
 class Folding:
@@ -71,9 +69,13 @@ class Folding:
         return lowering.reduce([self.source], totals, self.count, term, fold, self.columns)
 
 
-def _folding(node: Node) -> Folding:
+def _axes(node: Node) -> set[int]:
     rank = len(node.input(0).shape)
-    return Folding(node.input(0), {axis_of(x, rank) for x in integers(node.input(1), "axes") if rank}, node.output)
+    return {axis_of(axis, rank) for axis in integers(node.input(1), "axes") if rank}
+
+
+def _folding(node: Node) -> Folding:
+    return Folding(node.input(0), _axes(node), node.output)
 
 
 @operator("MEAN", "SUM", formats=NUMBERS)
@@ -113,18 +115,14 @@ def _quantized_sum(lowering: Lowering, folding: Folding, is_mean: bool) -> None:
 def find_extreme(node: Node, lowering: Lowering) -> None:
     folding, source, output = _folding(node), node.input(0), node.output
     require(not is_quantized(source) or grid(source).same_as(output.quantization), "its scales differ")
-    largest = node.op in ("REDUCE_MAX", "REDUCE_ANY")
-    fold = extreme(output.dtype, largest)
-    found = folding.fold(lowering, fold, output.dtype)
-    if output.dtype.kind != "f":
-        lowering.alias(found, output)
-    elif len({axis % max(len(source.shape), 1) for axis in integers(node.input(1), "axes")}) >= len(source.shape):
-        # Over all axes LiteRT starts from the first element, so a NaN there stays.
-        first = lowering.view(source, temporary((), source.dtype), lambda at: [0] * len(source.shape))
-        lowering.pointwise([first, found], output, lambda s, x, y: s.compute("float", "isnan({0}) ? {0} : {1}", x, y))
-    else:
-        start = literal(type_range(output.dtype)[not largest], "float")
-        lowering.pointwise([found], output, lambda scope, x: scope.compute("float", fold.combine, x, start))
+    largest, rank = node.op in ("REDUCE_MAX", "REDUCE_ANY"), len(source.shape)
+    if output.dtype.kind != "f" or len(_axes(node)) < rank:
+        lowering.alias(folding.fold(lowering, extreme(output.dtype, largest), output.dtype), output)
+        return
+    # Over all axes LiteRT starts from the first element, so a NaN there stays.
+    found = folding.fold(lowering, extreme(output.dtype, largest, -math.inf if largest else math.inf), output.dtype)
+    first = lowering.view(source, temporary((), source.dtype), lambda at: [0] * rank)
+    lowering.pointwise([first, found], output, lambda s, x, y: s.compute("float", "isnan({0}) ? {0} : {1}", x, y))
 
 
 @operator("REDUCE_PROD", formats="float32 int8 int16 int32 int64")

@@ -92,7 +92,7 @@ def join(node: Node, lowering: Lowering) -> None:
             row, column = divmod(index, length)
             return row * (output.size // rows) + column + start
 
-        lowering.add(Scatter((part,), output, destination))
+        lowering.add(Scatter((lowering.reshaped(part, (rows, part.size // rows)),), output, destination))
         start += part.size // rows
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,9 +13,9 @@ import numpy as np
 from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index
 from cldelegate.codegen.scope import Scope
-from cldelegate.graph import Node
-from cldelegate.ops.lowering import Coordinates, Lowering
-from cldelegate.ops.quantization import round_away, wrapped
+from cldelegate.graph import Node, Tensor
+from cldelegate.ops.lowering import Coordinates, Lowering, temporary
+from cldelegate.ops.quantization import round_away
 from cldelegate.ops.registry import COMMON, operator, require
 
 Positions = TypeVar("Positions", Index, np.ndarray)
@@ -38,14 +39,22 @@ class Axis:
     def scale(self) -> np.float32:
         return np.float32(self.ratio[0]) / np.float32(self.ratio[1])
 
-    def real_taps(self, scope: Scope, at: Index) -> Taps:
+    @property
+    def is_dyadic(self) -> bool:
+        """Whether its weights are 64ths. LiteRT blends uint8 in floats, which are then as exact as integers."""
+        return 32 * self.ratio[0] % self.ratio[1] == 0
+
+    def taps(self, scope: Scope, at: Index, type: str) -> Taps:
+        return self._real_taps(scope, at) if type == "float" else self._fixed_taps(scope, at)
+
+    def _real_taps(self, scope: Scope, at: Index) -> Taps:
         centre = "(convert_float$({0}) + 0.5f) * {1} - 0.5f" if self.half_pixel else "convert_float$({0}) * {1}"
         position = scope.compute("float", centre, scope.value_of(at), literal(float(self.scale), "float"))
         lower, upper = (self._inside(scope, f"convert_int$({way}({{0}}))", position) for way in ("floor", "ceil"))
         fraction = scope.compute("float", "{0} - convert_float$({1})", position, lower)
         return self._taps(scope, lower, upper, scope.compute("float", "1.0f - {0}", fraction), fraction)
 
-    def fixed_taps(self, scope: Scope, at: Index) -> Taps:
+    def _fixed_taps(self, scope: Scope, at: Index) -> Taps:
         """With weights in 1024ths."""
         step = (1024 * self.ratio[0] + self.ratio[1] // 2) // self.ratio[1]
         position = scope.value_of(at * step + (step // 2 - 512) * self.half_pixel)
@@ -99,7 +108,8 @@ def resize_nearest(node: Node, lowering: Lowering) -> None:
 @operator("RESIZE_BILINEAR")
 def resize_bilinear(node: Node, lowering: Lowering) -> None:
     source, output, axes = node.input(0), node.output, _axes(node)
-    is_real, is_fixed = output.dtype.kind == "f", output.dtype.kind == "i"
+    is_real = output.dtype.kind == "f"
+    type = "float" if is_real else "long" if output.dtype == np.int16 else "int"
     if source.shape == output.shape:
         if is_real:  # neighbours of weight 0 turn an infinity into NaN
             lowering.pointwise([source], output, lambda scope, x: scope.compute("float", "{0} * 0.0f + {0}", x))
@@ -109,19 +119,52 @@ def resize_bilinear(node: Node, lowering: Lowering) -> None:
     if source.shape[1:3] == (1, 1) and not is_real:
         lowering.view(source, output, lambda at: [at[0], 0, 0, at[3]])
         return
-    # Float32 may take the weights' product first. For uint8, which works in floats too, that would change results.
-    term = "{0} * {1} * {2}" if output.dtype == np.uint8 else "{0} * ({1} * {2})"
-    type = "long" if output.dtype == np.int16 else "int" if is_fixed else "float"
+    is_ragged = output.shape[3] % lowering.target.vector_width and output.shape[1] >= 2 * source.shape[1]
+    if output.dtype == np.uint8 and not all(axis.is_dyadic for axis in axes):
+        _blend_corners(lowering, source, output, axes, "float", "{0} * {1} * {2}")
+    elif lowering.target.is_cpu and is_ragged:
+        _blend_by_axis(lowering, source, output, axes, type)
+    else:
+        _blend_corners(lowering, source, output, axes, type, "{0} * ({1} * {2})")
+
+
+def _weighted_sum(scope: Scope, type: str, term: str, factors: Iterable[Sequence[Value]]) -> Value:
+    terms = (scope.compute(type, term, *(scope.convert(x, type) for x in each)) for each in factors)
+    return functools.reduce(lambda first, second: scope.compute(type, "{0} + {1}", first, second), terms)
+
+
+def _rounded(scope: Scope, total: Value, output: Tensor) -> Value:
+    if output.dtype.kind == "f":
+        return total
+    rounded = "{0} + 0.5f" if total.type == "float" else "({0} + (1 << 19) - (({0} < 0) & 1)) >> 20"
+    return scope.compute("int", f"convert_int$({rounded})", total)
+
+
+def _blend_corners(lowering: Lowering, source: Tensor, output: Tensor, axes: list[Axis], type: str, term: str) -> None:
+    """`term` is of a corner, its row's weight and its column's."""
 
     def element(scope: Scope, at: Coordinates) -> Value:
-        taps = Axis.fixed_taps if is_fixed else Axis.real_taps
-        rows, columns = taps(axes[0], scope, at[1]), taps(axes[1], scope, at[2])
+        rows, columns = axes[0].taps(scope, at[1], type), axes[1].taps(scope, at[2], type)
         corners = [(scope.load_at(source, [at[0], y, x, at[3]]), up, side) for x, side in columns for y, up in rows]
-        terms = (scope.compute(type, term, *(scope.convert(each, type) for each in corner)) for corner in corners)
-        total = functools.reduce(lambda first, second: scope.compute(type, "{0} + {1}", first, second), terms)
-        if is_real:
-            return total
-        rounded = "({0} + (1 << 19) - (({0} < 0) & 1)) >> 20" if is_fixed else "{0} + 0.5f"
-        return wrapped(scope, scope.compute("int", f"convert_int$({rounded})", total), output.dtype)
+        return _rounded(scope, _weighted_sum(scope, type, term, corners), output)
 
-    lowering.formula([source], output, element, loads=4, cost=12 if is_real else 20)
+    lowering.formula([source], output, element, loads=4, cost=12 if output.dtype.kind == "f" else 18)
+
+
+def _blend_by_axis(lowering: Lowering, source: Tensor, output: Tensor, axes: list[Axis], type: str) -> None:
+    """Widens the few rows of the input first. Blending whole rows then fills vectors, whatever the channels."""
+    (images, height, width, channels), partial = output.shape, "float" if type == "float" else "int"
+
+    def across(scope: Scope, at: Coordinates) -> Value:
+        taps = [(scope.load_at(source, [*at[:2], x, at[3]]), weight) for x, weight in axes[1].taps(scope, at[2], type)]
+        return _weighted_sum(scope, partial, "{0} * {1}", taps)
+
+    wide = temporary((images, source.shape[1], width, channels), f"{partial}32")
+    rows = lowering.reshaped(lowering.formula([source], wide, across, 2, 10), (*wide.shape[:2], width * channels))
+
+    def down(scope: Scope, at: Coordinates) -> Value:
+        taps = [(scope.load_at(rows, [at[0], y, at[2]]), weight) for y, weight in axes[0].taps(scope, at[1], type)]
+        return _rounded(scope, _weighted_sum(scope, type, "{0} * {1}", taps), output)
+
+    tall = temporary((images, height, width * channels), output.dtype)
+    lowering.alias(lowering.formula([rows], tall, down, loads=2, cost=8), output)

@@ -15,7 +15,7 @@ from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.ops.gather import checked_row, require_indices
 from cldelegate.ops.lowering import Coordinates, Lowering, temporary
-from cldelegate.ops.quantization import type_range, wrapped
+from cldelegate.ops.quantization import wrapped
 from cldelegate.ops.reduce import PRODUCT, SUM, extreme
 from cldelegate.ops.registry import ANY, operator, require
 from cldelegate.workloads.reduction import Fold
@@ -94,9 +94,7 @@ def fold_segments(node: Node, lowering: Lowering) -> None:
         return segment
 
     kind = node.op.rpartition("_")[2]
-    fold = {"SUM": SUM, "PROD": PRODUCT}.get(kind)
-    if fold is None:
-        fold = Fold(extreme(output.dtype, kind == "MAX").combine, type_range(output.dtype)[kind == "MIN"])
+    fold = {"SUM": SUM, "PROD": PRODUCT}.get(kind) or extreme(output.dtype, kind == "MAX")
     rows = lowering.pointwise([segments], temporary(segments.shape, np.int32), checked)
     lowering.alias(_collect(lowering, rows, source, output.shape, fold), output)
 

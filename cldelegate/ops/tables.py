@@ -14,6 +14,7 @@ import numpy as np
 
 from cldelegate import litert
 from cldelegate.codegen.body import Value
+from cldelegate.codegen.index import lane
 from cldelegate.codegen.scope import Scope
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.lowering import Lowering
@@ -58,6 +59,7 @@ def look_up(scope: Scope, table: Tensor, position: Value) -> Value:
 def as_table(node: Node, lowering: Lowering, table: np.ndarray, check: Callable[..., object] | None = None) -> None:
     """`check(scope, *values)` may report faults."""
     operands, entries = varying(node), Tensor.constant(table.reshape(-1))
+    words = Tensor.constant(table.reshape(-1).view(np.int32))
     strides = [math.prod(table.shape[axis + 1 :]) for axis in range(table.ndim)]
     start = -sum(type_range(tensor.dtype)[0] * stride for tensor, stride in zip(operands, strides, strict=True))
     position = " + ".join([*(f"{{{axis}}} * {stride}" for axis, stride in enumerate(strides)), str(start)])
@@ -65,7 +67,12 @@ def as_table(node: Node, lowering: Lowering, table: np.ndarray, check: Callable[
     def value(scope: Scope, *values: Value) -> Value:
         if check:
             check(scope, *values)
-        return look_up(scope, entries, scope.compute("int", position, *values))
+        at = scope.compute("int", position, *values)
+        if at.width < 16 or table.nbytes != 256:
+            return look_up(scope, entries, at)
+        quarters = (scope.load(words, lane(16) + 16 * quarter) for quarter in range(4))
+        top_byte = scope.compute("int", "shuffled_byte$({0}, {1}, {2}, {3}, {4})", at, *quarters)
+        return scope.compute("int", "{0} >> 24" if table.dtype == np.int8 else "{0} >> 24 & 255", top_byte)
 
     lowering.pointwise(operands, node.output, value, cost=6)
 

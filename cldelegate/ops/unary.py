@@ -43,7 +43,7 @@ ROWS = {
     "RELU_0_TO_1": Row("float32 int8 uint8", "limit$({0}, 0.0f, 1.0f)", 2, is_linear=True),
     "LEAKY_RELU": Row(COMMON, "{0} > 0.0f ? {0} : {0} * {1}", 3),
     "ELU": Row("float32 int8", "{0} < 0.0f ? expm1({0}) : {0}", 24),
-    "GELU": Row(COMMON, "0.5f * {0} * erfc({0} * -M_SQRT1_2_F)", 40),
+    "GELU": Row(COMMON, "gaussian_unit$({0})", 28),
     "HARD_SWISH": Row("float32 int8 uint8", "{0} * clamp({0} + 3.0f, 0.0f, 6.0f) * (1.0f / 6)", 5),
     "LOGISTIC": Row(f"{COMMON} float16", "logistic$({0})", 10),
     "TANH": Row(f"{COMMON} float16", "tanh({0})", 20),

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cldelegate.codegen.operations import Alias, Formula, Kernel, Narrowing, Operation, Scatter
 from cldelegate.codegen.scope import Wiring
@@ -143,7 +143,7 @@ class _Fusion:
     def _start_scatter(self, scatter: Scatter) -> None:
         source = scatter.inputs[0]
         moved = Tensor(source.shape, source.dtype)
-        stage = self._start(Map(copy(source, moved), self._target))
+        stage = self._start(Map(replace(copy(source, moved), aligned=()), self._target))  # so that it keeps its rows
         stage.inlined.append(scatter)
         stage.epilogue.append(Scatter((moved,), scatter.output, scatter.destination))
         self._record(stage, scatter)

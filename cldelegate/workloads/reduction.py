@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cldelegate.codegen.body import Value, literal
-from cldelegate.codegen.index import Index
+from cldelegate.codegen.index import Index, inside, lane
 from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
-from cldelegate.workloads.sweep import Effort, Sweep, ceil_div
+from cldelegate.workloads.sweep import Effort, Sweep, ceil_div, vector_width
 
 Term = Callable[[Scope, Index, Index], Value]  # from an index in the output, and the number of the term
 LOADS_IN_FLIGHT = 8
@@ -25,6 +25,11 @@ class Fold:
 
     def combined(self, scope: Scope, first: Value, second: Value) -> Value:
         return scope.compute(first.type, self.combine, first, second)
+
+    def with_tail(self, scope: Scope, total: Value, tail: Value, fresh: int) -> Value:
+        """`tail` overlaps the vector before it, and only its last `fresh` lanes count."""
+        is_repeated = scope.value_of(inside(lane(total.width), total.width - fresh))
+        return self.combined(scope, total, scope.select(is_repeated, literal(self.neutral, total.type), tail))
 
     def across_lanes(self, scope: Scope, value: Value) -> Value:
         while value.width > 1:
@@ -55,7 +60,7 @@ class Reduction(Sweep):
         return f"reduction {self.output.dtype} {self.rows}x{self.columns} of {self.count}"
 
     def term_width(self, target: Target) -> int:
-        return min(target.vector_width, self.count & -self.count) if self.columns == 1 else 1
+        return vector_width(self.count, target) if self.columns == 1 else 1
 
     def variants(self, target: Target) -> Iterator[tuple[int, int]]:
         terms = self.count // self.term_width(target)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from cldelegate.codegen.body import Value, literal
-from cldelegate.codegen.index import Index, inside, lane
+from cldelegate.codegen.index import Index, lane
 from cldelegate.codegen.scope import Scope
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
@@ -66,8 +66,5 @@ class Rows(Sweep):
             ceil_div(elements, LOADS_IN_FLIGHT) + merging / 6,
         )
 
-    def term(self, scope: Scope, step: Pass, start: Index, totals: Sequence[Value], repeated: int = 0) -> Value:
-        """For the vector at `start`, whose first `repeated` lanes another vector has had."""
-        lanes = lane(self.row_width(scope.target))
-        value = step.term(scope, scope.load(self.inputs[0], start + lanes), *totals)
-        return scope.select(scope.value_of(inside(lanes, repeated)), step.neutral, value) if repeated else value
+    def term(self, scope: Scope, step: Pass, start: Index, totals: Sequence[Value]) -> Value:
+        return step.term(scope, scope.load(self.inputs[0], start + lane(self.row_width(scope.target))), *totals)

@@ -58,3 +58,40 @@ int$ quantize$(float$ x, float$ scale, int$ zero) {
     return wrapping_add$(convert_int$(fabs(steps) < 0x1p31f ? steps : -0x1p31f), zero);
 }
 {% endmacro %}
+
+{# `best` is never NaN, and a NaN `x` is passed over. Either form is one instruction on its device. #}
+{% macro larger(dialect, width) %}
+float$ larger$(float$ best, float$ x) {
+    return {{ "fmax(best, x)" if dialect == "ptx" else "x > best ? x : best" }};
+}
+{% endmacro %}
+
+{% macro smaller(dialect, width) %}
+float$ smaller$(float$ best, float$ x) {
+    return {{ "fmin(best, x)" if dialect == "ptx" else "x < best ? x : best" }};
+}
+{% endmacro %}
+
+{#
+  x times the normal distribution's share below x. With z = |x| / sqrt(2) and t = 1 / (1 + z / 2), the tail is
+  t * exp(p(t) - z^2) / 2, for a least-squares polynomial p that is good to 1e-6. That is several times as fast as erfc.
+#}
+{% macro gaussian_unit(dialect, width) %}
+float$ gaussian_unit$(float$ x) {
+    const float$ t = {{ "native_recip" if dialect == "ptx" else "1.0f / " }}(1.0f + 0.353553391f * fabs(x));
+    float$ p = -0.1908061f;
+{% for coefficient in (0.764272669, -1.02303636, 0.370059909, -0.0502213281, 0.397070626, 0.998107234, -1.26544743) %}
+    p = fma(p, t, (float$){{ coefficient }}f);
+{% endfor %}
+    const float$ tail = 0.5f * t * exp(p - 0.5f * x * x);
+    return x * (x < 0.0f ? tail : 1.0f - tail);
+}
+{% endmacro %}
+
+{# One of 256 bytes, which four vectors hold. Each shuffle is one instruction where vectors are 64 bytes wide. #}
+{% macro shuffled_byte(dialect, width) %}
+int16 shuffled_byte16(int16 position, int16 first, int16 second, int16 third, int16 fourth) {
+    const uint16 word = as_uint16(position >> 2);
+    return (position < 128 ? shuffle2(first, second, word) : shuffle2(third, fourth, word)) << (~position << 3);
+}
+{% endmacro %}
