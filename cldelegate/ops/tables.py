@@ -16,6 +16,7 @@ from cldelegate import litert
 from cldelegate.codegen.body import Value
 from cldelegate.codegen.index import lane
 from cldelegate.codegen.scope import Scope
+from cldelegate.codegen.target import X86
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.quantization import clamped, type_range
@@ -68,10 +69,10 @@ def as_table(node: Node, lowering: Lowering, table: np.ndarray, check: Callable[
         if check:
             check(scope, *values)
         at = scope.compute("int", position, *values)
-        if at.width < 16 or table.nbytes != 256:
+        if at.width < 16 or table.nbytes != 256 or not scope.target.dialect.startswith(X86):
             return look_up(scope, entries, at)
         quarters = (scope.load(words, lane(16) + 16 * quarter) for quarter in range(4))
-        top_byte = scope.compute("int", "shuffled_byte$({0}, {1}, {2}, {3}, {4})", at, *quarters)
+        top_byte = scope.compute("int", "permuted_byte$({0}, {1}, {2}, {3}, {4})", at, *quarters)
         return scope.compute("int", "{0} >> 24" if table.dtype == np.int8 else "{0} >> 24 & 255", top_byte)
 
     lowering.pointwise(operands, node.output, value, cost=6)

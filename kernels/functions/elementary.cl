@@ -88,10 +88,12 @@ float$ gaussian_unit$(float$ x) {
 }
 {% endmacro %}
 
-{# One of 256 bytes, which four vectors hold. Each shuffle is one instruction where vectors are 64 bytes wide. #}
-{% macro shuffled_byte(dialect, width) %}
-int16 shuffled_byte16(int16 position, int16 first, int16 second, int16 third, int16 fourth) {
-    const uint16 word = as_uint16(position >> 2);
-    return (position < 128 ? shuffle2(first, second, word) : shuffle2(third, fourth, word)) << (~position << 3);
+{# For AVX-512: one of the 256 bytes that four vectors hold, in the highest byte of each lane. #}
+{% macro permuted_byte(dialect, width) %}
+int16 vpermi2d(int16, int16, int16) __asm__("llvm.x86.avx512.vpermi2var.d.512");
+
+int16 permuted_byte16(int16 position, int16 first, int16 second, int16 third, int16 fourth) {
+    const int16 word = position >> 2;
+    return (position < 128 ? vpermi2d(first, word, second) : vpermi2d(third, word, fourth)) << (~position << 3);
 }
 {% endmacro %}
