@@ -155,3 +155,19 @@ def test_pointwise_steps_and_joins_share_the_stage_of_a_reduction(shaped_device)
     interpreter = Interpreter(model_content=model, device=shaped_device)
     assert departure(run_interpreter(interpreter, inputs)[0], run_litert(model, inputs)[0]) is None
     assert len(interpreter.profile()) == 1
+
+
+@pytest.mark.parametrize("name", ["ADD", "SUB"])
+def test_sums_of_8_bits_are_exact_for_every_pair_of_values(name, device):
+    """Most of them run as a line with fitted factors."""
+    builder, values = Builder(), np.arange(-128, 128, dtype=np.int8)
+    outputs = []
+    for _ in range(12):
+        *grids, grid = zip(
+            builder.generator.uniform(0.01, 0.2, 3), builder.generator.integers(-128, 128, 3), strict=True
+        )
+        operands = [builder.input(shape, np.int8, each) for shape, each in zip([(256, 1), (256,)], grids, strict=True)]
+        outputs.append(builder.op(name, operands, quantization=grid))
+    model, inputs = builder.model(outputs), [values[:, None], values] * len(outputs)
+    interpreter = Interpreter(model_content=model, device=device, allow_fallback=False)
+    np.testing.assert_equal(run_interpreter(interpreter, inputs), run_litert(model, inputs))

@@ -23,6 +23,7 @@ from cldelegate.ops.quantization import clamped, type_range
 from cldelegate.ops.registry import UnsupportedError
 
 SEARCH = 4  # how far a line's factors may lie from the true slopes, in their last place
+MAX_DECIDING = 1000  # entries that the search looks at; equal scales put all of them on the edge
 
 
 @dataclass(frozen=True)
@@ -120,17 +121,18 @@ def fit_line(axes: Sequence[np.ndarray], table: np.ndarray, slopes: Sequence[flo
     floors, ceilings = np.where(table > low, excess, -np.inf), np.where(table < high, excess, np.inf)
     reach = np.abs(table - excess + floors.max()).max() + 2
     shift = 0 if all(slope == 1 for slope in slopes) else int(31 - math.log2(reach))
-    steps = sorted(itertools.product(range(-SEARCH, SEARCH + 1), repeat=len(axes)), key=np.linalg.norm)
+    steps = sorted(itertools.product(range(-SEARCH, SEARCH + 1), repeat=len(axes)), key=lambda x: math.hypot(*x))
     factors = np.round(np.multiply(slopes, 2**shift)).astype(np.int64) + (steps if shift else steps[:1])
     margin = (SEARCH + 1) * sum(axis.size for axis in axes) / 2**shift
 
     def offsets(close: np.ndarray) -> np.ndarray:
         """For each candidate, the offset at which it just reaches each of the entries that can decide."""
-        values = [axis.reshape(-1)[at] for axis, at in zip(axes, np.nonzero(close), strict=True)]
-        return (table[close] << shift) - factors @ np.array(values)
+        found = np.flatnonzero(close)
+        entries = np.unravel_index(found[:: found.size // MAX_DECIDING + 1], table.shape)
+        return (table[entries] << shift) - factors @ [axis.flat[at] for axis, at in zip(axes, entries, strict=True)]
 
     least = offsets(floors >= floors.max() - margin).max(1)
     fits = least < offsets(ceilings <= ceilings.min() + margin).min(1) + (1 << shift)
     line = Line(tuple(factors[fits.argmax()].tolist()), int(least[fits.argmax()]), shift, bounds)
     total = line.offset + sum(factor * axis.astype(np.int64) for factor, axis in zip(line.factors, axes, strict=True))
-    return line if np.array_equal(np.clip(np.int32(total) >> shift, low, high), table) else None
+    return line if np.array_equal(np.clip(total.astype(np.int32) >> shift, low, high), table) else None
