@@ -143,10 +143,14 @@ def test_shapes_after_a_loop_are_known_unless_data_decides_them(grows, turns_fro
     assert (None if result.dynamic else result.shape) == shape
 
 
-def test_a_loop_that_cannot_end_is_refused(monkeypatch):
+@pytest.mark.parametrize("flagged_as_state", [False, True])
+def test_a_loop_that_cannot_end_is_refused(monkeypatch, flagged_as_state):
+    def flag(model):
+        model.subgraphs[1].tensors[-1].isVariable = flagged_as_state
+
     monkeypatch.setattr(limits, "MAX_LOOP_TURNS", 1000)
     with pytest.raises(RuntimeError, match=r"WHILE.* does not end"):
-        prepared(sample_graphs.loop(step=0))
+        prepared(sample_graphs.edited(sample_graphs.loop(step=0), flag))
 
 
 @pytest.mark.parametrize(("condition", "first"), [(True, "ABS"), (False, "NEG"), (None, "IF")])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cldelegate.graph import Graph, Model, Signature
+from cldelegate.graph import Graph, Model, Node, Signature
 from cldelegate.reader import limits
 from cldelegate.reader.checks import check_graph, check_variables
 from cldelegate.reader.operators import read_operator, read_operator_code, read_tensor_list
@@ -81,7 +81,10 @@ def _read_subgraph(source: Source, table: Any, codes: list[tuple[str, int, bool]
     graph = Graph(nodes, inputs, outputs)
     check_graph(graph)
     sourced = {*inputs, *(tensor for node in nodes for tensor in node.outputs)}
+    updated = {tensor for node in nodes if _may_keep_state(node) for tensor in node.operands}
     for tensor in tensors:
+        if tensor in sourced and tensor not in updated:
+            tensor.is_state = False  # each run overwrites it before anything reads it
         if not tensor.size and tensor.is_numeric and tensor not in sourced and not tensor.is_state:
             tensor.data = np.zeros(tensor.shape, tensor.dtype)  # an empty constant has no buffer
     for node in nodes:
@@ -89,6 +92,10 @@ def _read_subgraph(source: Source, table: Any, codes: list[tuple[str, int, bool]
             node.op, node.version = "RESHAPE", 1  # its input has been expanded already
             node.options = {"new_shape": node.operands[0].shape}
     return graph
+
+
+def _may_keep_state(node: Node) -> bool:
+    return node.op.endswith(("LSTM", "RNN", "SVDF")) or node.custom_options is not None
 
 
 def _link_subgraphs(graphs: list[Graph]) -> None:
