@@ -6,15 +6,6 @@
   few of both, the reduction: then the first split adds the others' sums, always in the same order.
 #}
 {% set workers = scope.target.group_size // choice.splits %}
-{% if choice.column_passes > 1 %}
-#pragma nounroll
-for (int column_pass = 0; column_pass < {{ choice.column_passes }}; ++column_pass) {
-{% endif %}
-{% if choice.row_passes > 1 %}
-#pragma nounroll
-for (int row_pass = 0; row_pass < {{ choice.row_passes }}; ++row_pass) {
-{% endif %}
-{{ tile.start(variable("row_pass", choice.row_passes), variable("column_pass", choice.column_passes)) }}
 {% block accumulate scoped %}{% endblock %}
 {% if choice.splits > 1 %}
   {% set sharers = workers * (choice.splits - 1) %}
@@ -40,6 +31,6 @@ for (int row_pass = 0; row_pass < {{ choice.row_passes }}; ++row_pass) {
     }
 {% endif %}
 {% block finish scoped %}{% endblock %}
-{% for _ in range((choice.splits > 1) + (choice.row_passes > 1) + (choice.column_passes > 1)) %}
-}
-{% endfor %}
+{% if choice.splits > 1 %}
+  }
+{% endif %}

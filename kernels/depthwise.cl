@@ -7,17 +7,20 @@
   {% for x in xs %}
     {{ start.vector_type }} sum{{ loop.index0 }} = {{ start }};
   {% endfor %}
-  #pragma unroll {{ 1 if scope.target.is_cpu else kernel.unrolled_rows }}
-  for (int line = 0; line < {{ height }}; ++line) {
+  {% set unrolled_lines = 1 if scope.target.is_cpu else kernel.unrolled_rows %}
+  #pragma unroll 1
+  for (int line = 0; line < {{ height // unrolled_lines }}; ++line) {
     #pragma unroll 1
     for (int part = 0; part < {{ length // kernel.unrolled_taps }}; ++part) {
-    {% for x in xs %}
-      {% set sum = namespace(value=start.named("sum%d" % loop.index0)) %}
-      {% for offset in range(kernel.unrolled_taps) %}
-        {% set tap = [variable("line", height), variable("part", length // kernel.unrolled_taps) + offset] %}
-        {% set sum.value = kernel.product(scope, sum.value, [image, y, x], tap, column) %}
+    {% for down in range(unrolled_lines) %}
+      {% for x in xs %}
+        {% set sum = namespace(value=start.named("sum%d" % loop.index0)) %}
+        {% for across in range(kernel.unrolled_taps) %}
+          {% set tap = [variable("line", height // unrolled_lines) + down, variable("part", length // kernel.unrolled_taps) + across] %}
+          {% set sum.value = kernel.product(scope, sum.value, [image, y, x], tap, column) %}
+        {% endfor %}
+        sum{{ loop.index0 }} = {{ sum.value }};
       {% endfor %}
-      sum{{ loop.index0 }} = {{ sum.value }};
     {% endfor %}
     }
   }

@@ -11,13 +11,13 @@
     local uint16 memory[{{ (local_bytes + 63) // 64 or 1 }}];
     local uchar* scratch = (local uchar*)memory;
     const int item = get_local_id(0);
-{% macro run(call, arguments, tile) %}
-{{ call.function }}({{ tile }}, item, scratch{% for argument in arguments %}, {{ argument }}{% endfor %});
+{% macro run(call, arguments, tile, gate="0, 0") %}
+{{ call.function }}({{ tile }}, item, scratch{{ ", " ~ gate if target.has_gates }}{% for argument in arguments %}, {{ argument }}{% endfor %});
 {%- endmacro %}
-{% macro dispatch(wave) %}
+{% macro dispatch(wave, gate="0, 0") %}
   {% set tiles = namespace(before=0) %}
   {% for call, arguments in wave %}
-        {{ "else " if not loop.first }}{{ "if (tile < %d) " % (tiles.before + call.tiles) if not loop.last }}{{ run(call, arguments, "tile - %d" % tiles.before) }}
+        {{ "else " if not loop.first }}{{ "if (tile < %d) " % (tiles.before + call.tiles) if not loop.last }}{{ run(call, arguments, "tile - %d" % tiles.before, gate) }}
     {% set tiles.before = tiles.before + call.tiles %}
   {% endfor %}
 {% endmacro %}
@@ -36,14 +36,13 @@
   {% for wave in waves %}
     {% set tiles = wave | sum(attribute="0.tiles") %}
     if (rank < min(size, {{ tiles }})) {
-    {% if not loop.first %}
-      await_wave(counters, {{ loop.index0 - 1 }}, min(size, {{ loop.previtem | sum(attribute="0.tiles") }}));
-    {% endif %}
+    {% set workers = 0 if loop.first else loop.previtem | sum(attribute="0.tiles") %}
+    {% set gate = "wave_counter(counters, %d), tile == rank ? min(size, %d) : 0" % (loop.index0 - 1, workers) %}
       #pragma unroll 1
       for (int tile = rank; tile < {{ tiles }}; tile += size) {
-{{ dispatch(wave) }}      }
+{{ dispatch(wave, gate) }}      }
     {% if not loop.last %}
-      finish_wave(counters, {{ loop.index0 }});
+      finish_wave(wave_counter(counters, {{ loop.index0 }}));
     {% endif %}
     }
   {% endfor %}

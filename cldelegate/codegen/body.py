@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,8 @@ class Body:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.head: list[str] | None = None  # where settled indices go, if they are to be computed first
+        self._names = itertools.count()
         self.parameters: list[str] = []
         self.arguments: list[object] = []
         self.known: ChainMap[Hashable, Any] = ChainMap()
@@ -92,10 +95,14 @@ class Body:
         bits = int(np.float32(number).view(np.int32)) if type == "float" else (int(number) + 2**31) % 2**32 - 2**31
         return Value(f"as_{type}({self.parameter((key, bits), 'int', bits)})", type)
 
-    def bind(self, code: str, type: str, width: int = 1) -> Value:
+    def bind(self, code: str, type: str, width: int = 1, section: list[str] | None = None) -> Value:
+        """Here, or in a section of lines that will stand before all others."""
         if (code, type, width) not in self.known:
-            self.known[code, type, width] = value = Value(f"v{len(self.lines)}", type, width)
-            self.line(f"const {value.vector_type} {value} = {code};")
+            value = Value(f"v{next(self._names)}", type, width)
+            lines, known = (self.lines, self.known) if section is None else (section, self.known.maps[-1])
+            known[code, type, width] = value
+            lines.append("    " * (len(self.known.maps) if section is None else 1))
+            lines[-1] += f"const {value.vector_type} {value} = {code};"
         return self.known[code, type, width]
 
     def compute(self, type: str, expression: str, *operands: Value) -> Value:
@@ -129,7 +136,8 @@ class Body:
             name = atom.template
             if atom.operands:
                 if atom not in self.known:
-                    self.known[atom] = self.bind(atom.template.format(*map(self.text, atom.operands)), "int")
+                    code = atom.template.format(*map(self.text, atom.operands))
+                    self.known[atom] = self.bind(code, "int", 1, self.head if atom.is_settled else None)
                 name = self.known[atom].code
             terms.append(name if factor == 1 else f"{name} * {factor}")
         return " + ".join([*terms, str(index.constant)] if index.constant or not terms else terms)

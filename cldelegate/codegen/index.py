@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 _LANE = "lane"
+_SETTLED = (_LANE, "tile", "item")
 _QUOTIENT = "(int)((uint)({0}) / {1}u)"
 _REMAINDER = "(int)((uint)({0}) % {1}u)"
 
@@ -29,16 +30,23 @@ class Atom:
     def width(self) -> int:
         return self.high + 1 if self.template == _LANE else max((each.width for each in self.operands), default=1)
 
+    @property
+    def is_settled(self) -> bool:
+        if not self.operands:
+            return self.template in _SETTLED
+        return "{" in self.template and all(each.is_settled for each in self.operands)
+
 
 class Index:
     """constant + sum(coefficient * atom). Division and remainder round down, as Python's do."""
 
-    __slots__ = ("_hash", "constant", "high", "low", "terms", "width")
+    __slots__ = ("_hash", "constant", "high", "is_settled", "low", "terms", "width")
 
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
         self.constant = self.low = self.high = int(constant)
         self.terms = {atom: factor for atom, factor in terms if factor}
         self.width = 1
+        self.is_settled = all(atom.is_settled for atom in self.terms)  # known when a task begins
         for atom, factor in self.terms.items():
             self.low += factor * (atom.low if factor > 0 else atom.high)
             self.high += factor * (atom.high if factor > 0 else atom.low)

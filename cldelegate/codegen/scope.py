@@ -85,8 +85,12 @@ class Address:
 class Scope(Body):
     """The body of a task's function, in which `item` is the work-item's number and `scratch` its local memory."""
 
-    def __init__(self, target: Target, wiring: Wiring) -> None:
+    def __init__(self, target: Target, wiring: Wiring, spare_registers: int = 0) -> None:
         super().__init__()
+        # Spare registers take what a task will need later: constants while it waits for its inputs, then those.
+        self._spare_registers = spare_registers
+        self.head = [] if spare_registers else None
+        self.early_inputs: list[str] = []
         self.target = target
         self.wiring = wiring
         self.item = variable("item", target.group_size)
@@ -112,7 +116,10 @@ class Scope(Body):
             return fill if valid == 0 else self.load_at(tensor, coordinates)
         index = ravel(coordinates, tensor.shape)
         if source not in self.wiring.inlined and valid.width == 1 and index.vector_start is not None:
-            return self._read(source, index, f"{self.text(valid)} ? {{0}} : {{1}}", fill)
+            dtype = self.wiring.stored_dtype(source)
+            code = self.address(source, index.at_lane(0)).read(C_TYPES[dtype.name][0], index.width, dtype.itemsize)
+            value = Value(self._widened(code, dtype, index.width), fill.type, index.width)
+            return self.compute(fill.type, f"{self.text(valid)} ? {{0}} : {{1}}", value, fill)
         safe = [confined(x, tensor.shape[axis]) if axis in axes else x for axis, x in enumerate(coordinates)]
         return self.select(self.value_of(valid), self.load_at(tensor, safe), fill)
 
@@ -156,6 +163,16 @@ class Scope(Body):
             space, base = "global", self.parameter(tensor, f"global {type}* restrict", tensor)
         return Address(space, f"{base} + ({self.text(index)})", index.alignment * dtype.itemsize or ALIGNMENT)
 
+    def read_words(self, tensor: Tensor, index: Index, type: str, width: int, itemsize: int) -> Value:
+        """Adjacent elements as they are stored, loaded as early as registers allow."""
+        address, registers = self.address(tensor, index), -(-width * itemsize // 4)
+        code, section = address.read(type, width, itemsize), None
+        is_new = (code, type, width) not in self.known
+        if is_new and index.is_settled and address.space == "global" and registers <= self._spare_registers:
+            self._spare_registers -= registers
+            section = self.early_inputs if tensor.data is None else self.head
+        return self.bind(code, type, width, section)
+
     def _fetch(self, tensor: Tensor, index: Index) -> Value:
         if tensor in self.wiring.inlined:
             return self.wiring.inlined[tensor].value(self, index)
@@ -163,15 +180,16 @@ class Scope(Body):
             return self.number(tensor.data.item(), register_type(tensor), tensor)
         if index.vector_start is None:
             return self.vector([self.load(tensor, index.at_lane(i)) for i in range(index.width)])
-        return self._read(tensor, index)
-
-    def _read(self, tensor: Tensor, index: Index, expression: str = "{0}", *operands: Value) -> Value:
         dtype = self.wiring.stored_dtype(tensor)
         stored, type = C_TYPES[dtype.name]
-        code = self.address(tensor, index.at_lane(0)).read(stored, index.width, dtype.itemsize)
-        if stored != type:
-            code = f"{'widen_half' if type == 'float' else f'convert_{type}'}{vector_suffix(index.width)}({code})"
-        return self.compute(type, expression, Value(code, type, index.width), *operands)
+        words = self.read_words(tensor, index.at_lane(0), stored, index.width, dtype.itemsize)
+        return words if stored == type else self.bind(self._widened(words.code, dtype, index.width), type, index.width)
+
+    @staticmethod
+    def _widened(code: str, dtype: np.dtype, width: int) -> str:
+        stored, type = C_TYPES[dtype.name]
+        function = "widen_half" if type == "float" else f"convert_{type}"
+        return code if stored == type else f"{function}{vector_suffix(width)}({code})"
 
     def _hold(self, tensor: Tensor, index: Index, value: Value, stores: list[str]) -> None:
         assert value.type == register_type(tensor)

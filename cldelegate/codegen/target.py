@@ -41,6 +41,7 @@ class Target:
     lanes: int = 32  # work-items that execute in step
     vector_width: int = 4  # 32-bit values in the widest vector that a work-item should use
     registers: int = 64  # 32-bit values that a work-item may spend on accumulators
+    spare_registers: int = 0  # and, in a persistent kernel, on operands that it loads early
     local_bytes: int = 16 * KIB
     max_buffer_bytes: int = 2**31 - 1
     dialect: str = "portable"  # which primitives are vendor instructions and not their portable twins
@@ -57,6 +58,11 @@ class Target:
     @property
     def is_cpu(self) -> bool:
         return self.group_size == 1
+
+    @property
+    def has_gates(self) -> bool:
+        """Whether a task waits for the wave before it by itself, after it has done all that it can."""
+        return self.persistent and not self.is_cpu
 
     @property
     def has_byte_products(self) -> bool:
@@ -79,7 +85,7 @@ class Target:
 
     def portable(self) -> Target:
         """This target with nothing that OpenCL C 1.2 does not promise."""
-        return dataclasses.replace(self, dialect="portable", matrix_tiles=False, persistent=False)
+        return dataclasses.replace(self, dialect="portable", matrix_tiles=False, persistent=False, spare_registers=0)
 
 
 # Starting points from each vendor's published wave width, register file and local memory.
@@ -136,5 +142,5 @@ def _gpu_target(facts: DeviceFacts) -> Target:
     group_size = min(target.group_size, 1 << (facts.max_group_size.bit_length() - 1))
     target = dataclasses.replace(target, group_size=group_size, lanes=min(target.lanes, group_size))
     if facts.compute_capability is not None and facts.compute_capability >= (8, 0):
-        return dataclasses.replace(target, dialect="ptx", matrix_tiles=True, persistent=True)
+        return dataclasses.replace(target, dialect="ptx", matrix_tiles=True, persistent=True, spare_registers=112)
     return target

@@ -39,9 +39,11 @@ class Program:
         self._functions: dict[tuple[str, str], str] = {}
         self._kernels: dict[str, str] = {}
         self._shared_functions: set[str] = set()
+        self._persistent_kernels: set[str] = set()
 
     def call(self, task: Task, stored: Collection[Tensor], workload: Workload) -> Call:
-        scope = Scope(self._target, self._wiring)
+        is_roomy = min(tiling.residency for tiling in task.tilings) > 1 and not task.wants_own_launch
+        scope = Scope(self._target, self._wiring, self._target.spare_registers // (1 if is_roomy else 4))
         scope.stored = stored
         row_tile, column_tile = divmod(variable("tile", task.tiles), task.tilings[-1].column_tiles)
         for stage, pitch, offset in zip(task.stages[1:], task.link_pitches, task.link_offsets, strict=False):
@@ -52,7 +54,8 @@ class Program:
             scope.local[link] = LocalRows(offset, first_row, link.size // stage.kernel.rows, pitch // itemsize)
         for stage, tiling in zip(task.stages, task.tilings, strict=True):
             scope.epilogue = stage.epilogue
-            if len(task.stages) > 1 and not self._target.is_cpu:
+            is_past_gate = self._target.has_gates and stage is task.stages[0]
+            if len(task.stages) > 1 and not self._target.is_cpu and not is_past_gate:
                 scope.line("barrier(CLK_LOCAL_MEM_FENCE);")
             if stage is task.stages[-1] or tiling.column_tiles == 1:
                 scope.line("{")
@@ -62,7 +65,9 @@ class Program:
                 scope.line(f"for (int columns = 0; columns < {tiling.column_tiles}; ++columns) {{")
                 stage.kernel.emit(scope, tiling, row_tile, variable("columns", tiling.column_tiles))
             scope.line("}")
-        text = ("".join(f", {parameter}" for parameter in scope.parameters), "\n".join(scope.lines))
+        gate = ["    await_wave(gate, workers);"] if self._target.has_gates else []
+        lines = [*(scope.head or ()), *gate, *scope.early_inputs, *scope.lines]
+        text = ("".join(f", {parameter}" for parameter in scope.parameters), "\n".join(lines))
         name = self._functions.setdefault(text, f"{task.stages[-1].kernel.kind}_{len(self._functions)}")
         return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload, task.cycles)
 
@@ -105,6 +110,8 @@ class Program:
             local_bytes=max(call.local_bytes for call in calls),
         )
         name = self._kernels.setdefault(text, f"launch_{len(self._kernels)}")
+        if counters is not None:
+            self._persistent_kernels.add(name)
         workloads = tuple(call.workload for call in calls)
         return Launch(name, tuple(buffers), groups, self._target.group_size, workloads, tuple(numbers))
 
@@ -112,6 +119,10 @@ class Program:
         if not self._kernels:
             return ""
         text = template("program.cl").render(
-            target=self._target, functions=self._functions, shared=self._shared_functions, kernels=self._kernels
+            target=self._target,
+            functions=self._functions,
+            shared=self._shared_functions,
+            kernels=self._kernels,
+            persistent=self._persistent_kernels,
         )
         return template("preamble.cl").render() + called_functions(text, self._target.dialect) + text

@@ -75,25 +75,15 @@ class Tile:
         self._kernel, self._scope, self._choice = kernel, scope, choice
         problem, engine = kernel.problem, kernel.engine
         layout = (choice.splits, choice.row_teams, choice.column_teams, choice.row_lanes, engine.block)
-        self.split, self._row_team, self._column_team, self._row_lane, self.column_lane = unravel(scope.item, layout)
-        self._batch, self._row_tile = divmod(row_tile, ceil_div(problem.rows, choice.tile_rows))
-        self._column_tile, self.splits = column_tile, choice.splits
-        self.rows: list[Index] = []
-        self.blocks: list[Index] = []
+        self.split, row_team, column_team, row_lane, self.column_lane = unravel(scope.item, layout)
+        self._batch, row_tile = divmod(row_tile, ceil_div(problem.rows, choice.tile_rows))
+        self.splits = choice.splits
         self.sums: list[Value] = []
-
-    def start(self, row_pass: Index, column_pass: Index) -> str:
-        """Rows and blocks past the end repeat the last one."""
-        choice, problem, engine = self._choice, self._kernel.problem, self._kernel.engine
-        first_row = (row_pass * choice.row_teams + self._row_team) * choice.rows * choice.row_lanes + self._row_lane
-        first_row += self._row_tile * choice.tile_rows
+        # Rows and blocks past the end repeat the last one.
+        first_row = (row_tile * choice.row_teams + row_team) * choice.rows * choice.row_lanes + row_lane
         self.rows = [minimum(first_row + i * choice.row_lanes, problem.rows - 1) for i in range(choice.rows)]
-        team = (self._column_tile * choice.column_passes + column_pass) * choice.column_teams + self._column_team
-        last_block = engine.blocks(problem.columns) - 1
-        self.blocks = [minimum(team * choice.blocks + j, last_block) for j in range(choice.blocks)]
-        for index in (*self.rows, *self.blocks):
-            self._scope.text(index)
-        return ""
+        first_block = (column_tile * choice.column_teams + column_team) * choice.blocks
+        self.blocks = [minimum(first_block + j, engine.blocks(problem.columns) - 1) for j in range(choice.blocks)]
 
     def accumulator(self, name: str, width: int) -> str:
         self.sums.append(total := Value(name, self._kernel.engine.sum_type, width))
@@ -149,7 +139,7 @@ class Tile:
         kernel, engine = self._kernel, self._kernel.engine
         block += kernel.addressing.weights(self._batch) * engine.blocks(kernel.problem.columns)
         position = (block * kernel.problem.steps + step) * engine.step_words + offset
-        return self._scope.address(kernel.operands.weights, position * engine.per_word).read("uint", count, 4)
+        return self._scope.read_words(kernel.operands.weights, position * engine.per_word, "uint", count, 4).code
 
     def _total(self, name: str, width: int) -> Value:
         return Value(name, self._kernel.engine.sum_type, width)

@@ -46,16 +46,14 @@ class TileChoice(NamedTuple):
     splits: int  # teams that share the reduction
     ahead: int = 0  # steps that are loaded before they are needed
     indirect: int = 0
-    row_passes: int = 1  # a CPU walks a tile in loops where a GPU has teams
-    column_passes: int = 1
 
     @property
     def tile_rows(self) -> int:
-        return self.row_passes * self.row_teams * self.row_lanes * self.rows
+        return self.row_teams * self.row_lanes * self.rows
 
     @property
     def tile_blocks(self) -> int:
-        return self.column_passes * self.column_teams * self.blocks
+        return self.column_teams * self.blocks
 
 
 def contraction_tilings(problem: Problem, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
@@ -137,14 +135,13 @@ def _estimate(problem: Problem, target: Target, finish_cost: int, choice: TileCh
         latency += 100 + choice.splits * sums * 2
     tile_rows = min(choice.tile_rows, problem.rows)
     tile_blocks = min(choice.tile_blocks, engine.blocks(problem.columns))
-    passes = choice.row_passes * choice.column_passes
     weight_bytes = tile_blocks * problem.steps * engine.step_words * 4
     return Tiling(
         choice,
         tile_rows if problem.batches == 1 else None,
         row_tiles=problem.batches * ceil_div(problem.rows, choice.tile_rows),
         column_tiles=ceil_div(engine.blocks(problem.columns), choice.tile_blocks),
-        busy=passes * busy,
+        busy=busy,
         latency=latency,
         input_bytes=tile_rows * problem.pieces_per_tap * engine.words * 4 * problem.taps**0.5,
         other_bytes=weight_bytes,

@@ -50,19 +50,32 @@ int2 join_crew(volatile global int* door, int groups, local int* notice) {
 }
 {% endmacro %}
 
+{% macro wave_counter(dialect, width) %}
+volatile global int* wave_counter(volatile global int* counters, int wave) {
+    return counters + 8 * (wave + 2);
+}
+{% endmacro %}
+
+{# The last work-item watches, since the first may still be busy in finish_wave. #}
 {% macro await_wave(dialect, width) %}
-void await_wave(volatile global int* counters, int wave, int workers) {
-    if (get_local_id(0) == 0)
-        while (load_acquire(counters + 8 * (wave + 2)) < workers) {}
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+void await_wave(volatile global int* counter, int workers) {
+    if (workers > 0 && get_local_id(0) == get_local_size(0) - 1)
+        while (load_acquire(counter) < workers) {}
+    group_barrier();
 }
 {% endmacro %}
 
 {% macro finish_wave(dialect, width) %}
-void finish_wave(volatile global int* counters, int wave) {
-{# NVIDIA's barrier orders a group's global accesses by itself, and the release publishes them. #}
+void finish_wave(volatile global int* counter) {
+    group_barrier();
+    if (get_local_id(0) == 0) increment_release(counter);
+}
+{% endmacro %}
+
+{# NVIDIA's barrier orders a group's global accesses by itself. #}
+{% macro group_barrier(dialect, width) %}
+void group_barrier() {
     barrier({{ "CLK_LOCAL_MEM_FENCE" if dialect == "ptx" else "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE" }});
-    if (get_local_id(0) == 0) increment_release(counters + 8 * (wave + 2));
 }
 {% endmacro %}
 
