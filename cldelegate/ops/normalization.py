@@ -72,7 +72,7 @@ def _softmax_of_8(source: Tensor, output: Tensor, beta: float, is_log: bool) -> 
         shift = scope.compute("int", f"{43 - 8 * output.dtype.itemsize} - clz({{0}})", total)
         scaled = "{2} > 31 ? 0 : rescale_down$({0}, {1}, {2})"
         steps = scope.compute("int", scaled, power(scope, x, largest), inverse, shift)
-        return scope.compute("int", f"min({{0}} + {low}, {high})", steps)
+        return scope.compute("int", f"min({{0}} + {low}, (int$){high})", steps)
 
     def logarithm(scope: Scope, x: Value, largest: Value, total: Value) -> Value:
         back, back_exponent = map(int, fixed_point(2 ** (31 - exponent) / multiplier))
@@ -95,14 +95,14 @@ def _softmax_of_16(source: Tensor, output: Tensor, beta: float, is_log: bool) ->
 
     def power(scope: Scope, x: Value, largest: Value) -> Value:
         difference = rescaled(scope, scope.compute("int", "{0} - {1}", x, largest))
-        return look_up(scope, powers, scope.compute("int", "clamp({0}, -65535, 0) + 65535", difference))
+        return look_up(scope, powers, scope.compute("int", "clamp({0}, (int$)-65535, (int$)0) + 65535", difference))
 
     def result(scope: Scope, x: Value, largest: Value, total: Value) -> Value:
-        position = "clamp(((({0} << (clz({0}) - 1)) >> 13) + 1 >> 1) - 65536, 0, 65535)"
+        position = "clamp(((({0} << (clz({0}) - 1)) >> 13) + 1 >> 1) - 65536, (int$)0, (int$)65535)"
         inverse = look_up(scope, reciprocals, scope.compute("int", position, total))
         shift = scope.compute("int", "30 - clz({0})", total)
         share = scope.compute("int", "(({0} * {1} >> {2}) + 1) >> 1", power(scope, x, largest), inverse, shift)
-        return scope.compute("int", "min({0}, {1})", share, literal(32767, "int"))
+        return scope.compute("int", "min({0}, (int$)32767)", share)
 
     return Rows(source, output, [_maximum(source), Pass(SATURATING_SUM, "int", power)], result, cost=40)
 

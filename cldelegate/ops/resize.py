@@ -63,7 +63,7 @@ class Axis:
         return self._taps(scope, lower, upper, scope.compute("int", "1024 - {0}", fraction), fraction)
 
     def _inside(self, scope: Scope, expression: str, position: Value) -> Value:
-        return scope.compute("int", f"clamp({expression}, 0, {self.input_size - 1})", position)
+        return scope.compute("int", f"clamp({expression}, (int$)0, (int$){self.input_size - 1})", position)
 
     def _taps(self, scope: Scope, lower: Value, upper: Value, *weights: Value) -> Taps:
         return list(zip((scope.index_of(x, self.input_size) for x in (lower, upper)), weights, strict=True))

@@ -68,7 +68,7 @@ def sparse_to_dense(node: Node, lowering: Lowering) -> None:
     last = _collect(lowering, rows, numbers, output.shape, extreme(np.int32))
 
     def value(scope: Scope, number: Value, otherwise: Value) -> Value:
-        position = scope.compute("int", f"clamp({{0}}, 0, {values.size - 1})", number)
+        position = scope.compute("int", f"clamp({{0}}, (int$)0, (int$){values.size - 1})", number)
         given = scope.load(values, scope.index_of(position, values.size))
         return scope.select(scope.compute("int", "{0} >= 0", number), given, otherwise)
 

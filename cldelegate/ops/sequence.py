@@ -102,7 +102,7 @@ def reverse_sequences(node: Node, lowering: Lowering) -> None:
     def element(scope: Scope, at: Coordinates) -> Value:
         length = scope.compute("int", "convert_int$_sat({0})", scope.load(lengths, at[batch_axis]))
         scope.fault(scope.compute("int", f"{{0}} > {extent}", length), f"{node.op}: a length is out of bounds")
-        mirrored = f"{{0}} < {{1}} ? min({{1}}, {extent}) - 1 - {{0}} : {{0}}"
+        mirrored = f"{{0}} < {{1}} ? min({{1}}, (int$){extent}) - 1 - {{0}} : {{0}}"
         position = scope.index_of(scope.compute("int", mirrored, scope.value_of(at[axis]), length), extent)
         return scope.load_at(source, [*at[:axis], position, *at[axis + 1 :]])
 

@@ -26,7 +26,7 @@ class Row(NamedTuple):
 ROWS = {
     "ABS": Row("float32 int8 int16 int32", "fabs({0})", 1, "convert_int$(abs({0}))"),
     "NEG": Row("float32 float16 int8 int16 int32 int64", "-{0}", 1, "-{0}"),
-    "SIGN": Row("float32 int32", "isnan({0}) ? {0} : sign({0})", 3, "clamp({0}, -1, 1)"),
+    "SIGN": Row("float32 int32", "isnan({0}) ? {0} : sign({0})", 3, "clamp({0}, (int$)-1, (int$)1)"),
     "SQUARE": Row("float32", "{0} * {0}", 1),
     "SQRT": Row("float32 int8 int16", "sqrt({0})", 8),
     "RSQRT": Row("float32 int8 int16", "rsqrt({0})", 6),
@@ -44,7 +44,7 @@ ROWS = {
     "LEAKY_RELU": Row(COMMON, "{0} > 0.0f ? {0} : {0} * {1}", 3),
     "ELU": Row("float32 int8", "{0} < 0.0f ? expm1({0}) : {0}", 24),
     "GELU": Row(COMMON, "gaussian_unit$({0})", 28),
-    "HARD_SWISH": Row("float32 int8 uint8", "{0} * clamp({0} + 3.0f, 0.0f, 6.0f) * (1.0f / 6)", 5),
+    "HARD_SWISH": Row("float32 int8 uint8", "{0} * clamp({0} + 3.0f, (float$)0, (float$)6) * (1.0f / 6)", 5),
     "LOGISTIC": Row(f"{COMMON} float16", "logistic$({0})", 10),
     "TANH": Row(f"{COMMON} float16", "tanh({0})", 20),
 }

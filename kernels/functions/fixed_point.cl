@@ -46,7 +46,7 @@ int$ fixed_logarithm$(int$ x) {
 {# 1 / sqrt(x) is inverse_root_multiplier(x) * 2^(-31 - inverse_root_shift(x)). #}
 {% macro inverse_root_shift(dialect, width) %}
 int$ inverse_root_shift$(int$ x) {
-    return x <= 1 ? 0 : max(12 - (clz(x) - 1) / 2, 0);
+    return x <= 1 ? 0 : max(12 - (clz(x) - 1) / 2, (int$)0);
 }
 {% endmacro %}
 
@@ -60,6 +60,6 @@ int$ inverse_root_multiplier$(int$ x) {
         const int$ cube = saturating_shift$(doubling_high_product$(doubling_high_product$(guess, guess), guess), 6);
         guess = saturating_shift$(doubling_high_product$(guess, 3 << 27) - doubling_high_product$(halved, cube), 3);
     }
-    return x <= 1 ? INT_MAX : doubling_high_product$(guess, 1518500250) << max(pairs - 11, 0);
+    return x <= 1 ? INT_MAX : doubling_high_product$(guess, 1518500250) << max(pairs - 11, (int$)0);
 }
 {% endmacro %}

@@ -44,14 +44,14 @@ int$ rescale_small$(int$ x, int$ multiplier, int$ shift, int$ tie) {
 
 {% macro rescale(dialect, width) %}
 int$ rescale$(int$ x, int$ multiplier, int$ exponent) {
-    return rescale_down$(x << max(exponent, 0), multiplier, max(-exponent, 0));
+    return rescale_down$(x << max(exponent, (int$)0), multiplier, max(-exponent, (int$)0));
 }
 {% endmacro %}
 
 {# For 64-bit sums: the multiplier is rounded to 15 bits, and the product once, with ties upward. #}
 {% macro rescale_wide(dialect, width) %}
 int$ rescale_wide$(long$ x, int$ multiplier, int$ exponent) {
-    const long$ reduced = convert_long$((min(multiplier, 0x7FFF0000) + (1 << 15)) >> 16);
+    const long$ reduced = convert_long$((min(multiplier, (int$)0x7FFF0000) + (1 << 15)) >> 16);
     const long$ shift = convert_long$(15 - exponent);
     return convert_int$((x * reduced + ((long$)1 << (shift - 1))) >> shift);
 }
