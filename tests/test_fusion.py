@@ -103,3 +103,10 @@ def test_an_endless_chain_is_cut_into_kernels_that_a_compiler_can_take(net, fuse
         y = net.add(y, x)
     lengths = [len(operators.split()) for operators in fused(y)]
     assert sum(lengths) == 201 and max(lengths) < 80 and np.mean(lengths) > 8
+
+
+def test_nested_views_are_cut_before_their_indices_explode(net, fused):
+    y = net.image((6, 8, 10), net.inputs[0].dtype)
+    for shape in [(10, 6, 8), (16, 10, 3), (6, 8, 10)] * 4:
+        y = net.op("REVERSE_V2", [net.reshape(y, shape), [1]])
+    assert 1 < len(fused(y)) < 6

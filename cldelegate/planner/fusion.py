@@ -19,6 +19,7 @@ from cldelegate.workloads.sweep import Map
 
 MAX_EPILOGUE = 24  # operations; longer ones only slow the compiler
 MAX_INLINED_COST = 40
+MAX_NESTED_VIEWS = 4  # each can multiply the size of an index expression
 MAX_REPEATED_COST = 1  # a view may be computed once for each of its readers
 
 
@@ -96,6 +97,7 @@ class _Fusion:
         self._writers: dict[Tensor, list[Stage]] = defaultdict(list)
         self._holder: dict[Tensor, Stage] = {}
         self._inlined_cost: dict[Tensor, int] = {}
+        self._nested_views: dict[Tensor, int] = {}
         self._readers: dict[Tensor, list[Operation]] = defaultdict(list)
         for operation in operations:
             for tensor in self._canonical(operation.inputs):
@@ -186,15 +188,17 @@ class _Fusion:
         readers = self._readers[formula.output]
         nested = sum(self._inlined_cost.get(tensor, 0) for tensor in self._canonical(formula.inputs))
         cost = formula.cost + formula.loads * nested + 1
+        views = max((self._nested_views.get(tensor, 0) for tensor in self._canonical(formula.inputs)), default=0)
+        views += any(tensor.data is None and tensor not in formula.aligned for tensor in formula.inputs)
         takers = all(not isinstance(reader, Kernel) or reader.inlines_inputs for reader in readers)
-        if formula.output in self._kept or not takers or cost > MAX_INLINED_COST:
+        if formula.output in self._kept or not takers or cost > MAX_INLINED_COST or views > MAX_NESTED_VIEWS:
             return False
         reads = sum(self._elements_read(reader, formula.output) for reader in readers)
         if reads > 2 * formula.output.size or len(readers) > 1:
             if cost - 1 > MAX_REPEATED_COST:
                 return False
         self._wiring.inlined[formula.output] = formula
-        self._inlined_cost[formula.output] = cost
+        self._inlined_cost[formula.output], self._nested_views[formula.output] = cost, views
         return True
 
     @staticmethod
