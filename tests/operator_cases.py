@@ -131,7 +131,8 @@ case(
     "PRELU", lambda m: m.rescaled(m.x(2, 3, 5, 12), m.weights(1, 1, 12, dtype="int8" if m.dtype == np.int16 else None))
 )
 case("SQUARED_DIFFERENCE", lambda m: m.rescaled(m.x(6, 1, 8), m.x(5, 1), reach=200))
-case("DIV", lambda m: m.rescaled(m.x(6, 1, 8), m.nonzero(5, 8, grid=m.grid())), "float32 int8 uint8 int32")
+case("DIV", lambda m: m.rescaled(m.x(6, 1, 8), m.nonzero(5, 8, grid=m.grid())))
+case("DIV", lambda m: m.rescaled(m.x(99), m.constant(np.int8(-50), quantization=(0.1, 3))), "int8")
 case("FLOOR_DIV FLOOR_MOD", lambda m: m(m.x(6, 1, 8, plain=True), m.nonzero(5, 8)))
 case("FLOOR_DIV FLOOR_MOD DIV", lambda m: m(m.x(40, 1), [-7, -1, 1, 3]), "int32")
 case("FLOOR_DIV", lambda m: m(m.given(np.arange(40, dtype=np.float32) / 10), 0.1), "float32")
@@ -426,3 +427,10 @@ case(
     "CONV_3D_TRANSPOSE",
     lambda m: m([2, 6, 4, 6, 5], m.weights(3, 2, 3, 5, 4), m.x(2, 3, 4, 3, 4, special=0), m.weights(5), **VOLUME),
 )
+
+# Over so many int16 values, a multiplier that is wrong in its last bits shows.
+
+case("ADD MUL", lambda m: m.rescaled(m.x(300, 1), m.x(300), reach=30), "int16")
+case("DIV", lambda m: m.rescaled(m.x(300, 1), m.nonzero(300, grid=m.grid())), "int16")
+case("PRELU", lambda m: m.rescaled(m.x(300, 300), m.x(300, dtype="int8"), reach=20), "int16")
+case("SOFTMAX", lambda m: m(m.x(40000, 5, grid=m.grid(2)), beta=0.9, quantization=unit_grid(m.dtype)), "int16")

@@ -116,7 +116,7 @@ def test_bad_values_raise_as_in_litert_and_the_next_run_is_right(name, format, b
 
 
 REFUSALS = [
-    ("DIV", "int16", lambda m: m(m.x(8), m.nonzero(8, grid=m.grid())), "constant scalar"),
+    ("LESS", "int8", lambda m: m(x := m.x(8, grid=(1.5, 0)), x, dtype=bool), "a scale of 1 or more"),
     ("TOPK_V2", "int32", lambda m: m(m.x(20000), 2, shape=(2,), outputs=2), "the CPU is faster"),
     ("ADD", "complex64", lambda m: m.op("MUL", [m.x(4), m.x(4)]), "no complex64"),
 ]

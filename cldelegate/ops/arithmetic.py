@@ -17,6 +17,7 @@ from cldelegate.ops.quantization import (
     activation_bounds,
     centered,
     clamped,
+    fixed_point,
     grid,
     is_quantized,
     requantized,
@@ -28,8 +29,8 @@ from cldelegate.ops.quantization import (
 from cldelegate.ops.registry import COMMON, NUMBERS, operator, require
 
 
-def _scales(node: Node) -> list[np.float32]:
-    return [np.float32(grid(tensor).scale) for tensor in (*node.operands, node.output)]
+def _scales(node: Node) -> list[float]:
+    return [grid(tensor).scale for tensor in (*node.operands, node.output)]
 
 
 def _activation(node: Node) -> int:
@@ -98,20 +99,19 @@ def _quantized_product(node: Node, lowering: Lowering) -> None:
 
 
 def _quantized_quotient(node: Node, lowering: Lowering) -> None:
-    divisor, operands = node.input(1), tables.varying(node)
-    require(divisor.dtype.itemsize * len(operands) <= 2, "int16 has an exact kernel only with a constant scalar")
-    zero = zero_of(divisor)
-    axes = [tables.every_value(tensor) for tensor in operands]
-    if divisor not in operands:
-        tables.as_table(node, lowering, tables.results(node, axes))
-        return
-    axes[-1][axes[-1] == zero] = zero ^ 1
+    (dividend, divisor), output, scales = node.operands, node.output, _scales(node)
+    multiplier, exponent = map(int, fixed_point(scales[0] / (scales[1] * scales[2])))
 
-    def check(scope: Scope, *values: Value) -> None:
-        is_zero = scope.compute("int", "{0} == {1}", values[-1], scope.number(zero, "int", divisor))
-        scope.fault(is_zero, "DIV: division by 0")
+    def value(scope: Scope, x: Value, y: Value) -> Value:
+        numbers = (scope.number(number, "int", output) for number in (multiplier, exponent))
+        operands = centered(scope, x, dividend), _checked(node, scope, centered(scope, y, divisor)), *numbers
+        quotient = scope.compute("int", "fixed_quotient$({0}, {1}, {2}, {3})", *operands)
+        return requantized(scope, quotient, output, _activation(node))
 
-    tables.as_table(node, lowering, tables.results(node, axes), check)
+    if tables.varying(node) == [dividend] and divisor.data is not None and divisor.data.item() != zero_of(divisor):
+        tables.tabulate(node, lowering)
+    else:
+        lowering.pointwise(node.operands, output, value, cost=80)
 
 
 def _quantized_squared_difference(node: Node, lowering: Lowering) -> None:
@@ -189,7 +189,7 @@ def _checked(node: Node, scope: Scope, second: Value) -> Value:
     if node.op == "POW" and not is_real:
         test, message = "{0} < 0", "an integer's exponent cannot be negative"
     elif node.op == "FLOOR_DIV" or (node.op in ("DIV", "FLOOR_MOD") and not is_real):
-        if data is not None and data.all():
+        if data is not None and data.all() and not is_quantized(node.input(1)):
             return second
         test, message = "{0} == 0", "division by 0"
     else:

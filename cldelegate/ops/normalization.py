@@ -89,7 +89,7 @@ def _softmax_of_8(source: Tensor, output: Tensor, beta: float, is_log: bool) -> 
 
 
 def _softmax_of_16(source: Tensor, output: Tensor, beta: float, is_log: bool) -> Rows:
-    rescaled = rescaling(float(np.float32(grid(source).scale) * np.float32(beta)) / (10 / 65535))
+    rescaled = rescaling(grid(source).scale * beta / (10 / 65535))
     powers = Tensor.constant(interpolated(np.exp, -10, 0))
     reciprocals = Tensor.constant(interpolated(lambda x: 1 / (1 + x), 0, 1))
 

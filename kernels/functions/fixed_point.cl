@@ -63,3 +63,13 @@ int$ inverse_root_multiplier$(int$ x) {
     return x <= 1 ? INT_MAX : doubling_high_product$(guess, 1518500250) << max(pairs - 11, (int$)0);
 }
 {% endmacro %}
+
+{# x / y * multiplier * 2^(exponent - 31), for y other than 0. One too large to shift is beyond any output's range. #}
+{% macro fixed_quotient(dialect, width) %}
+int$ fixed_quotient$(int$ x, int$ y, int$ multiplier, int$ exponent) {
+    const int$ above = y < 0 ? -x : x, below = y < 0 ? -y : y;
+    const int$ room = clz(above ^ (above >> 31)) - 1, shift = 31 - clz(below) + room - exponent;
+    const int$ product = doubling_high_product$(doubling_high_product$(above << room, normalized_reciprocal$(below)), multiplier);
+    return shift > 31 ? 0 : rounding_shift$(product, max(shift, (int$)1));
+}
+{% endmacro %}
