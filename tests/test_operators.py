@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from builder import Builder, run_interpreter, run_litert
-from operator_cases import CASES, Case, Maker
+from operator_cases import CASES
+from operator_maker import Case, Maker
 
 import operator_table
 from cldelegate import Interpreter

@@ -66,10 +66,11 @@ def activation_bounds(activation: int, output: Tensor) -> tuple[float, float]:
         if real is None:
             return otherwise
         if is_float or output.quantization is None:
-            return real
-        return grid(output).zero_point + int(round_away(np.float32(real) / np.float32(grid(output).scale)))
+            return max(real, lowest)
+        steps = int(round_away(np.float32(real) / np.float32(grid(output).scale)))
+        return min(max(grid(output).zero_point + steps, lowest), highest)
 
-    return max(lowest, stored(bounds[0], lowest)), min(highest, stored(bounds[1], highest))
+    return stored(bounds[0], lowest), stored(bounds[1], highest)
 
 
 def clamped(scope: Scope, value: Value, bounds: tuple[float, float]) -> Value:

@@ -135,4 +135,4 @@ def fit_line(axes: Sequence[np.ndarray], table: np.ndarray, slopes: Sequence[flo
     fits = least < offsets(ceilings <= ceilings.min() + margin).min(1) + (1 << shift)
     line = Line(tuple(factors[fits.argmax()].tolist()), int(least[fits.argmax()]), shift, bounds)
     total = line.offset + sum(factor * axis.astype(np.int64) for factor, axis in zip(line.factors, axes, strict=True))
-    return line if np.array_equal(np.clip(total.astype(np.int32) >> shift, low, high), table) else None
+    return line if np.array_equal(np.clip(np.array(total).astype(np.int32) >> shift, low, high), table) else None
