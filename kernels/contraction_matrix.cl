@@ -37,15 +37,19 @@
       {% include "contraction_loads.cl" %}
     {% endif %}
     {% if engine.elements == "float32" %}
+      {% set terms = [("bfloat16", "cross", "weights_cross")] if engine.joins_cross_terms else [("tf32", "low", "weights"), ("tf32", "high", "weights_low")] %}
       {% for i in range(choice.rows) %}
-        const {{ words }} high{{ i }} = input{{ i }} & 0xFFFFE000u, cross{{ i }} = input_cross_terms{{ engine.words }}(input{{ i }});
+        const {{ words }} high{{ i }} = input_high_part{{ engine.words }}(input{{ i }});
+        const {{ words }} low{{ i }} = as_{{ words }}(as_float{{ engine.words }}(input{{ i }}) - as_float{{ engine.words }}(high{{ i }}));
+        {{ "const %s cross%d = bfloat16_pair%d(low%d, high%d);" % (words, i, engine.words, i, i) if engine.joins_cross_terms }}
       {% endfor %}
       {% for n in range(tiles) %}
-        const {{ words }} weights_cross{{ n }} = weight_cross_terms{{ engine.words }}(weights{{ n }});
+        const {{ words }} weights_low{{ n }} = weight_low_part{{ engine.words }}(weights{{ n }});
+        {{ "const %s weights_cross%d = bfloat16_pair%d(weights%d, weights_low%d);" % (words, n, engine.words, n, n) if engine.joins_cross_terms }}
         {% for pair in range(choice.rows // 2) %}
           {# The matrix unit truncates its sums, so it only ever adds one step. #}
           float4 part{{ pair }}_{{ n }} = 0;
-          {% for function, input, weights in [("tf32", "high", "weights"), ("bfloat16", "cross", "weights_cross")] %}
+          {% for function, input, weights in terms + [("tf32", "high", "weights")] %}
             {% for half in halves %}
               part{{ pair }}_{{ n }} = matrix_{{ function }}_tile(part{{ pair }}_{{ n }}, {{ input }}{{ 2 * pair }}{{ half }}, {{ input }}{{ 2 * pair + 1 }}{{ half }}, {{ weights }}{{ n }}{{ half }}, scratch);
             {% endfor %}

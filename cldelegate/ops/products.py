@@ -19,11 +19,11 @@ from cldelegate.workloads.addressing import Addressing, Window
 from cldelegate.workloads.contraction import Contraction, Operands
 from cldelegate.workloads.cpu_contraction import CpuContraction
 from cldelegate.workloads.depthwise import Depthwise
-from cldelegate.workloads.engines import Engine, choose_engine
+from cldelegate.workloads.engines import Engine, choose_engine, split_weights
 from cldelegate.workloads.sweep import ceil_div
 
 FORMATS = {("float32", "float32"), ("int8", "int8"), ("uint8", "uint8"), ("int16", "int8"), ("int16", "int16")}
-LARGEST_SPLIT_WEIGHT = 256.0  # times the largest low part of an input, it is still finite
+LARGEST_SPLIT_WEIGHT = 2.0**127  # rounding it up cannot overflow
 HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight of a layer
 
 
@@ -92,6 +92,8 @@ class Layer:
             assert weights.data is not None
             correction = -seen_zero * (weights.data.sum((2, 3), np.int64) + factor * taps * depth)
         packed = self._packed(lowering.extended(weights, (*weights.shape[:3], padded_depth)), engine)
+        if engine.is_matrix and elements == np.float32:
+            packed = Tensor.constant(split_weights(np.asarray(packed.data)))
         operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch)
         lowering.add((CpuContraction if is_cpu else Contraction)(operands, self._sums, addressing, engine))
 
@@ -128,7 +130,7 @@ class Layer:
         elif rounding is Rounding.WIDE:
             require(np.all(exponent < 8), "the output's scale is too small")
             expression = "rescale_wide$(convert_long$({0}), {1}, {2})"
-        elif lowering.target.is_cpu and np.all(exponent <= -has_negatives) and self._largest_sum() < 2**29:
+        elif np.all(exponent <= -has_negatives) and self._largest_sum() < 2**29:
             expression, cost = f"rescale_small$(convert_int$({{0}}), {{1}}, {{2}}, {-2 * has_negatives})", 9
             exponent = np.minimum(-exponent, 30)
         elif np.all(exponent <= 0):

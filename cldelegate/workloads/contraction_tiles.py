@@ -102,8 +102,9 @@ def _step_cost(problem: Problem, target: Target, choice: TileChoice) -> tuple[fl
     loads = (1.5 * choice.rows + tiles) * engine.words / 4 + choice.indirect * choice.rows / 2
     if engine.elements != "float32":
         return products + addressing + choice.rows * engine.words, loads, products
-    splitting = (4 * choice.rows + 3 * tiles) * engine.words + 2 * choice.rows * tiles
-    return 2 * products + addressing + splitting, loads, 2 * products
+    joined = engine.joins_cross_terms
+    splitting = ((5 + joined) * choice.rows + (2 + joined) * tiles) * engine.words + 2 * choice.rows * tiles
+    return (3 - joined) * products + addressing + splitting, loads, (3 - joined) * products
 
 
 def _estimate(problem: Problem, target: Target, finish_cost: int, choice: TileChoice) -> Tiling:

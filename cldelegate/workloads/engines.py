@@ -13,6 +13,8 @@ import numpy as np
 from cldelegate.codegen.target import Target
 from cldelegate.workloads.sweep import ceil_div, floor_power
 
+LONG_SUM = 256  # terms
+
 
 @dataclass(frozen=True)
 class Engine:
@@ -24,6 +26,7 @@ class Engine:
     is_matrix: bool
     stacked: int = 1  # words of one column that lie side by side in a vector, which few columns would not fill
     flips_sign: bool = False  # it adds 128 to int8 inputs, since its instruction takes unsigned ones
+    joins_cross_terms: bool = False  # of a float32 product on matrix tiles; see kernels/functions/matrix.cl
 
     @property
     def per_word(self) -> int:
@@ -67,6 +70,15 @@ class Engine:
         return [self.block_columns, steps * self.words // self.stacked, self.stacked * self.per_word], [1, 0, 2]
 
 
+def split_weights(weights: np.ndarray) -> np.ndarray:
+    """Float32 weights rounded to TF32, each with what it lost, plus 0x1000, in its last 13 bits."""
+    bits = weights.view(np.uint32)
+    split = bits + np.uint32(0x1000)
+    coarser = (split ^ bits) >= 0x00800000  # rounded up to a power of two, where the last bit is worth twice as much
+    split[coarser] += (0x1000 - (split[coarser] & 0x1FFF)) >> 1
+    return split.view(np.float32)
+
+
 def choose_engine(
     elements: np.dtype, sum_type: str, depth: int, taps: int, columns: int, target: Target, splittable: bool
 ) -> Engine:
@@ -77,7 +89,7 @@ def choose_engine(
     if target.matrix_tiles and elements != np.int16 and splittable:
         words = 4 if size % 16 == 0 and size * taps > 32 else 2
         width = 4 if columns > 64 or (columns >= 16 and -columns % 16 < 8) else min(2, columns)
-        return Engine(elements.name, sum_type, words, width, 4, True)
+        return Engine(elements.name, sum_type, words, width, 4, True, joins_cross_terms=depth * taps >= LONG_SUM)
     words = 4 if size % 16 == 0 or elements.itemsize == 4 else 2 if size % 8 == 0 else 1
     width = min(4, floor_power(columns))
     return Engine(elements.name, sum_type, words, width, min(4, floor_power(ceil_div(columns, width))), False)

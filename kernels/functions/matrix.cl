@@ -54,39 +54,49 @@
 {% endmacro %}
 
 {#
-  Float32 on the matrix unit. With x = x_high + x_low, where x_high is the 19 bits that TF32 keeps,
+  Float32 on the matrix unit. With x = x_high + x_low, where x_high is x rounded to the 19 bits of TF32,
 
-      x * w = x_high * w_high + (x_low * w_high + x * w_low).
+      x * w = x_high * w_high + (x_low * w_high + x_high * w_low), but for 2^-24 of it.
 
-  The bracket is 2^-10 of the whole, so bfloat16 is enough for it, and one word holds both of its factors.
+  The bracket takes two more TF32 products. Or it takes one in bfloat16, with both factors of each side in one word:
+  that errs about as much as a float32 sum of some hundred terms, so it is for long sums only.
   Both formats have float32's range, so nothing needs scaling.
 #}
-{% macro bfloat16_pair(dialect, width) %}
-uint$ bfloat16_pair$(float$ first, float$ second) {
+
+{# Finite even in bfloat16, so that an infinity is all in the low part and never meets a weight's low part. #}
+{% macro input_high_part(dialect, width) %}
+uint$ input_high_part$(uint$ x) {
+    return (as_uint$(fmin(fmax(as_float$(x), -0x1.FECp127f), 0x1.FECp127f)) + 0x1000u) & 0xFFFFE000u;
+}
+{% endmacro %}
+
+{# The matrix unit ignores the last 13 bits of a weight. They hold its low part (see `split_weights`). #}
+{% macro weight_low_part(dialect, width) %}
+uint$ weight_low_part$(uint$ w) {
 {% if dialect == "ptx" and width > 1 %}
-    return (uint$)(bfloat16_pair{{ width // 2 if width > 2 }}(first.lo, second.lo), bfloat16_pair{{ width // 2 if width > 2 }}(first.hi, second.hi));
-{% elif dialect == "ptx" %}
-    uint pair;
-    __asm__("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
-    return pair;
+    return (uint$)(weight_low_part{{ width // 2 if width > 2 }}(w.lo), weight_low_part{{ width // 2 if width > 2 }}(w.hi));
 {% else %}
-    const float$ largest = 0x1.FEp127f;
-    const uint$ low = as_uint$(limit$(first, -largest, largest)), high = as_uint$(limit$(second, -largest, largest));
-    return (low + 0x8000u) >> 16 | ((high + 0x8000u) & 0xFFFF0000u);
+    uint$ middle = (w & 0xFFFFE000u) | 0x1000u;
+  {% if dialect == "ptx" %}
+    __asm__("lop3.b32 %0, %1, 0xFFFFE000, 0x1000, 0xEA;" : "=r"(middle) : "r"(w));
+  {% endif %}
+    return as_uint$(as_float$(w) - as_float$(middle));
 {% endif %}
 }
 {% endmacro %}
 
-{# The low part of an infinity would be NaN; fmax makes it finite, and changes no other. #}
-{% macro input_cross_terms(dialect, width) %}
-uint$ input_cross_terms$(uint$ x) {
-    return bfloat16_pair$(fmax(as_float$(x) - as_float$(x & 0xFFFFE000u), -0x1p118f), as_float$(x));
-}
-{% endmacro %}
-
-{% macro weight_cross_terms(dialect, width) %}
-uint$ weight_cross_terms$(uint$ w) {
-    const float$ high = as_float$(w & 0xFFFFE000u);
-    return bfloat16_pair$(high, as_float$(w) - high);
+{% macro bfloat16_pair(dialect, width) %}
+uint$ bfloat16_pair$(uint$ first, uint$ second) {
+{% if dialect == "ptx" and width > 1 %}
+  {% set half = "bfloat16_pair" ~ (width // 2 if width > 2 else "") %}
+    return (uint$)({{ half }}(first.lo, second.lo), {{ half }}(first.hi, second.hi));
+{% elif dialect == "ptx" %}
+    uint pair;
+    __asm__("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(as_float(second)), "f"(as_float(first)));
+    return pair;
+{% else %}
+    const uint$ rounded = isnan(as_float$(first)) ? first : first + 0x8000u;
+    return rounded >> 16 | ((second + 0x8000u) & 0xFFFF0000u);
+{% endif %}
 }
 {% endmacro %}
