@@ -40,7 +40,7 @@ def root(m):
     return m.rescaled(m.given(np.maximum(m.data((3, 37)), grid[1]), grid) if grid else m.x(3, 37), reach=3)
 
 
-case(unary.ROWS.keys() - {"SQRT", "RSQRT", "LOGISTIC", "TANH", "LEAKY_RELU"}, lambda m: m.rescaled(m.x(3, 37)))
+case(sorted(unary.ROWS.keys() - {"SQRT", "RSQRT", "LOGISTIC", "TANH", "LEAKY_RELU"}), lambda m: m.rescaled(m.x(3, 37)))
 case("SQRT RSQRT", root)
 case("LOGISTIC", lambda m: m(m.x(2, 40), quantization=unit_grid(m.dtype)))
 case("TANH", lambda m: m(m.x(2, 40), quantization=unit_grid(m.dtype, -1)))
