@@ -39,7 +39,8 @@ def _options(device: Device) -> bytes:
     options = ["-cl-std=CL1.2", "-w"]
     if device.cl_device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")  # QUANTIZE divides, and must round as LiteRT does
-    if device.target.dialect == "ptx":  # a persistent kernel has one group on each unit, and all 64 Ki registers
+    # A persistent kernel has one group on each unit, and all 64 Ki registers. A CPU's target is found by a build.
+    if device.facts.kind == "gpu" and device.target.dialect == "ptx":
         options.append(f"-cl-nv-maxrregcount={min(255, 2**16 // device.target.group_size)}")
     return " ".join(options).encode()
 
