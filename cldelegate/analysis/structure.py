@@ -29,13 +29,13 @@ def class_counts(graph: Graph) -> dict[int | None, int]:
 
 def float_weights(graph: Graph) -> dict[int | None, np.ndarray]:
     """The real values of quantized weights that meet float activations, by their tensor's index."""
-    from cldelegate.planner.prepare_weights import normalized
+    from cldelegate.planner.prepare_weights import ExpandedWeights, normalized
 
-    expanded: dict[tuple[Tensor, bool], Tensor] = {}
+    expanded = ExpandedWeights()
     for node in graph.nodes:
         if node.custom_options is None:
             normalized(replace(node, inputs=list(node.inputs)), expanded)
-    return {old.index: new.data for (old, to_float), new in expanded.items() if to_float and new.data is not None}
+    return {old.index: new.data for (old, to_float), new in expanded.forms.items() if to_float and new.data is not None}
 
 
 def integer_contract(graph: Graph) -> str | None:

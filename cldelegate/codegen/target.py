@@ -38,7 +38,6 @@ class Target:
     family: str
     compute_units: int = 8
     group_size: int = 64  # work-items in a work-group; 1 on a CPU
-    lanes: int = 32  # work-items that execute in step
     vector_width: int = 4  # 32-bit values in the widest vector that a work-item should use
     registers: int = 64  # 32-bit values that a work-item may spend on accumulators
     spare_registers: int = 0  # and, in a persistent kernel, on operands that it loads early
@@ -52,6 +51,7 @@ class Target:
     # The cost model, in cycles of one compute unit:
     launch_cycles: int = 9000
     barrier_cycles: int = 1800  # between the waves of a persistent kernel
+    load_latency: int = 450  # of a load that misses the first cache
     fetch_cycles: float = 2  # for each instruction, the first time
     bytes_per_cycle: float = 32  # to and from the cache that all units share
 
@@ -68,19 +68,8 @@ class Target:
     def has_byte_products(self) -> bool:
         return self.dialect in (VNNI_ASSEMBLY, VNNI_INTRINSIC)
 
-    @property
-    def load_latency(self) -> int:
-        """Cycles until a load that misses the first cache arrives; a CPU hides them."""
-        return 0 if self.is_cpu else 450
-
-    def instructions_per(self, width: int) -> int:
-        """Instructions for one operation on a vector."""
-        return 1 if self.is_cpu else width
-
     def cycles(self, instructions: float, loads: float) -> float:
-        """For which a compute unit is busy while every work-item of a group does this much."""
-        if self.is_cpu:
-            return max(instructions / 2, loads / 2)
+        """For which a GPU's compute unit is busy while every work-item of a group does this much."""
         return max(instructions / 4, loads * 4) * self.group_size / 32
 
     def portable(self) -> Target:
@@ -88,14 +77,14 @@ class Target:
         return dataclasses.replace(self, dialect="portable", matrix_tiles=False, persistent=False, spare_registers=0)
 
 
-# Starting points from each vendor's published wave width, register file and local memory.
+# Starting points from each vendor's published work-group size, register file and local memory.
 FAMILIES = {
-    "nvidia": Target("nvidia", group_size=256, lanes=32, registers=64, local_bytes=47 * KIB),
-    "amd": Target("amd", group_size=256, lanes=64, registers=64, local_bytes=32 * KIB),
-    "intel": Target("intel", group_size=128, lanes=16, registers=32, local_bytes=32 * KIB),
-    "adreno": Target("adreno", group_size=128, lanes=64, registers=32, local_bytes=16 * KIB),
-    "mali": Target("mali", group_size=64, lanes=16, registers=16, local_bytes=16 * KIB),
-    "generic": Target("generic", group_size=64, lanes=32, registers=32, local_bytes=16 * KIB),
+    "nvidia": Target("nvidia", group_size=256, registers=64, local_bytes=47 * KIB),
+    "amd": Target("amd", group_size=256, registers=64, local_bytes=32 * KIB),
+    "intel": Target("intel", group_size=128, registers=32, local_bytes=32 * KIB),
+    "adreno": Target("adreno", group_size=128, registers=32, local_bytes=16 * KIB),
+    "mali": Target("mali", group_size=64, registers=16, local_bytes=16 * KIB),
+    "generic": Target("generic", group_size=64, registers=32, local_bytes=16 * KIB),
 }
 _FAMILY_WORDS = {
     "nvidia": "nvidia",
@@ -126,7 +115,6 @@ def _cpu_target(facts: DeviceFacts) -> Target:
     return Target(
         "cpu",
         group_size=1,
-        lanes=1,
         vector_width=width,
         registers=width * (16 if is_x86 and width < 16 else 32),  # for operands too; AVX-512 and NEON have 32 vectors
         local_bytes=255 * KIB,
@@ -140,7 +128,7 @@ def _gpu_target(facts: DeviceFacts) -> Target:
     description = f"{facts.vendor} {facts.name}".lower()
     target = FAMILIES[next((family for word, family in _FAMILY_WORDS.items() if word in description), "generic")]
     group_size = min(target.group_size, 1 << (facts.max_group_size.bit_length() - 1))
-    target = dataclasses.replace(target, group_size=group_size, lanes=min(target.lanes, group_size))
+    target = dataclasses.replace(target, group_size=group_size)
     if facts.compute_capability is not None and facts.compute_capability >= (8, 0):
         return dataclasses.replace(target, dialect="ptx", matrix_tiles=True, persistent=True, spare_registers=112)
     return target

@@ -111,8 +111,9 @@ class _Fusion:
             elif isinstance(operation, Scatter):
                 if not self._attach(operation, operation.inputs):
                     self._start_scatter(operation)
-            elif isinstance(operation, Formula) and not self._attach(operation, operation.aligned):
-                if not self._inline(operation):
+            elif isinstance(operation, Formula):
+                is_fused = self._attach(operation, operation.aligned) or self._inline(operation)
+                if not is_fused:
                     self._start(Map(operation, self._target))
         return sorted(self._stages, key=lambda stage: stage.position)
 
@@ -194,9 +195,9 @@ class _Fusion:
         if formula.output in self._kept or not takers or cost > MAX_INLINED_COST or views > MAX_NESTED_VIEWS:
             return False
         reads = sum(self._elements_read(reader, formula.output) for reader in readers)
-        if reads > 2 * formula.output.size or len(readers) > 1:
-            if cost - 1 > MAX_REPEATED_COST:
-                return False
+        is_repeated = reads > 2 * formula.output.size or len(readers) > 1
+        if is_repeated and cost - 1 > MAX_REPEATED_COST:
+            return False
         self._wiring.inlined[formula.output] = formula
         self._inlined_cost[formula.output], self._nested_views[formula.output] = cost, views
         return True

@@ -21,18 +21,18 @@ class ExpandedWeights:
     """Remembers each constant's new form, so that operators go on sharing it."""
 
     def __init__(self) -> None:
-        self._forms: dict[tuple[Tensor, bool], Tensor] = {}
+        self.forms: dict[tuple[Tensor, bool], Tensor] = {}
         self._room = limits.MAX_EXPANDED_BYTES
 
     def plain(self, tensor: Tensor, to_float: bool) -> Tensor:
         """Weights past the limit stay as they are, and so their operator stays with LiteRT."""
-        if (tensor, to_float) not in self._forms:
+        if (tensor, to_float) not in self.forms:
             needed = tensor.size * (4 if to_float else 1)
             if tensor.data is None or not (to_float or tensor.dtype in PACKED_TYPES) or needed > self._room:
                 return tensor
             self._room -= needed
-            self._forms[tensor, to_float] = _dequantized(unpacked(tensor)) if to_float else unpacked(tensor)
-        return self._forms[tensor, to_float]
+            self.forms[tensor, to_float] = _dequantized(unpacked(tensor)) if to_float else unpacked(tensor)
+        return self.forms[tensor, to_float]
 
 
 def normalized(node: Node, weights: ExpandedWeights) -> Node:

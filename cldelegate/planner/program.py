@@ -14,7 +14,7 @@ from cldelegate.plan import Launch, Place, Workload
 from cldelegate.planner.tasks import Task
 
 MAX_NUMBERS = 96  # kernel arguments that every device has room for, beside the buffers
-SHORTEST_SHARED_CYCLES = 12000  # of a launch; a second core would come too late to help
+SHORTEST_SHARED_CYCLES = 20000  # of a launch on one core; a second core would come too late to help
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,10 @@ class Program:
             self._shared_functions.update(call.function for call in calls)
         if counters is not None or self._target.is_cpu:
             groups = min(groups, self._target.compute_units)
-        if self._target.is_cpu and sum(call.cycles for call in calls) < SHORTEST_SHARED_CYCLES:
+        if (
+            self._target.is_cpu
+            and sum(call.cycles * min(call.tiles, groups) for call in calls) < SHORTEST_SHARED_CYCLES
+        ):
             groups = 1
         text = template("launch.cl").render(
             target=self._target,

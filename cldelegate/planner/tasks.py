@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from cldelegate.codegen.operations import Tiling
 from cldelegate.codegen.scope import ALIGNMENT, Wiring
 from cldelegate.codegen.target import Target
+from cldelegate.graph import Tensor
 from cldelegate.planner.fusion import Stage
 from cldelegate.workloads.cpu_tiles import cpu_estimate
 from cldelegate.workloads.sweep import ceil_div
@@ -73,7 +74,7 @@ class _TaskPlanner:
     def paths(self) -> list[list[Stage]]:
         """Each stage is in one path, where it reads the rows of the stage before it."""
         paths: list[list[Stage]] = []
-        ends = {}
+        ends: dict[Tensor | None, tuple[Stage | None, list[Stage]]] = {}
         for stage in self._stages:
             last, path = ends.get(stage.row_input, (None, []))
             if last is None or path[-1] is not last or last.kernel.rows != stage.kernel.rows:

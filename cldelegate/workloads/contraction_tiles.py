@@ -92,9 +92,9 @@ def _step_cost(problem: Problem, target: Target, choice: TileChoice) -> tuple[fl
     """A work-item's instructions, loads and matrix instructions in one step."""
     engine = problem.engine
     if not engine.is_matrix:
-        products = choice.rows * (choice.blocks * target.instructions_per(engine.width) + problem.sums_inputs)
+        products = choice.rows * (choice.blocks * engine.width + problem.sums_inputs)
         unpacking = (engine.per_word > 1) * engine.per_word * (choice.rows + choice.blocks * engine.width)
-        loads = choice.rows + choice.blocks * engine.words
+        loads: float = choice.rows + choice.blocks * engine.words
         return engine.words * (products * engine.per_word + unpacking) + loads + 4, loads, 0
     tiles = choice.blocks * engine.matrix_tiles
     products = choice.rows // 2 * (tiles + problem.sums_inputs) * engine.words // 2
@@ -111,8 +111,8 @@ def _estimate(problem: Problem, target: Target, finish_cost: int, choice: TileCh
     engine = problem.engine
     instructions, loads, products = _step_cost(problem, target, choice)
     vectors = choice.rows * choice.blocks
-    finishing = vectors * ((finish_cost + 1) * target.instructions_per(engine.width) + 4)
-    starting = 30 + choice.rows * (4 + 14 * problem.is_windowed) + vectors * target.instructions_per(engine.width)
+    finishing = vectors * ((finish_cost + 1) * engine.width + 4)
+    starting = 30 + choice.rows * (4 + 14 * problem.is_windowed) + vectors * engine.width
     step = max(target.cycles(instructions, loads), target.cycles(products * MATRIX_CYCLES, 0))
     if engine.is_matrix:
         rounds = ceil_div(problem.steps, choice.splits * choice.ahead)

@@ -112,7 +112,7 @@ class Sweep(Kernel):
             else:
                 sizes = [workers * passes for passes in (1, 2, 4)]
             effort = self.effort(run, spread, width)
-            instructions = effort.instructions + run * (finish_cost * target.instructions_per(width) + 4)
+            instructions = effort.instructions + run * (finish_cost * width + 4)
             for units in dict.fromkeys(min(size, total) for size in sizes):
                 passes = ceil_div(units, workers)
                 output_bytes = units * run * width * self.stored_itemsize
