@@ -75,6 +75,7 @@ class Kernel(Operation, ABC):
     rows: int
     operations: int  # a multiply-add counts as two
     row_input: Tensor | None = None  # an input of which each output row needs the same row and no other
+    keeps_rows = True  # each of its rows is a stretch of its output, in order
     inlines_inputs = False  # it reads each element about once, and only through `Scope.load`
 
     @property

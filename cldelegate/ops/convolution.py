@@ -65,11 +65,9 @@ def convolution(node: Node, lowering: Lowering) -> None:
     groups, spare_inputs = divmod(node.input(0).shape[3], depth)
     require(groups and not spare_inputs and node.output.shape[3] % groups == 0, "its channels do not form groups")
     window = _window(node, groups)
-    plain = window == Window(
-        window.images, *[window.input_size] * 2, (1, 1), (1, 1), window.dilations, (0, 0), window.columns
-    )
-    addressing = Product(window.rows, window.columns) if plain else window
-    layer.contract(lambda weights: lowering.reshaped(weights, (groups, window.columns, window.taps, depth)), addressing)
+    addressing = Product(window.rows, window.columns) if window.is_pointwise and groups == 1 else window
+    if not layer.convolve_by_winograd(window):
+        layer.contract(lambda x: lowering.reshaped(x, (groups, window.columns, window.taps, depth)), addressing)
     _finish_convolution(node, layer)
 
 

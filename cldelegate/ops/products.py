@@ -21,6 +21,7 @@ from cldelegate.workloads.cpu_contraction import CpuContraction
 from cldelegate.workloads.depthwise import Depthwise
 from cldelegate.workloads.engines import Engine, choose_engine, split_weights
 from cldelegate.workloads.sweep import ceil_div
+from cldelegate.workloads.winograd import InputTransform, OutputTransform, worthwhile_patches
 
 FORMATS = {("float32", "float32"), ("int8", "int8"), ("uint8", "uint8"), ("int16", "int8"), ("int16", "int16")}
 LARGEST_SPLIT_WEIGHT = 2.0**127  # rounding it up cannot overflow
@@ -96,6 +97,27 @@ class Layer:
             packed = Tensor.constant(split_weights(np.asarray(packed.data)))
         operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch)
         lowering.add((CpuContraction if is_cpu else Contraction)(operands, self._sums, addressing, engine))
+
+    def convolve_by_winograd(self, window: Window) -> bool:
+        """Whether it did. Only a CPU gains by it, and only floats allow it."""
+        lowering, source, weights = self._lowering, self._input, self._weights.data
+        patches = worthwhile_patches(window, source.shape[3]) if lowering.target.is_cpu and self.is_float else None
+        if patches is None or weights is None or self._largest_weight > LARGEST_SPLIT_WEIGHT:
+            return False
+        weights = weights.transpose(1, 2, 0, 3)
+        at_points = np.tensordot(np.kron(*[patches.matrices[1]] * 2), weights.reshape(9, window.columns, 1, -1), 1)
+        inputs = lowering.add(InputTransform(source, patches))
+        outputs = temporary((patches.count, patches.points, window.columns), source.dtype)
+        product, size = (
+            Layer(lowering, inputs, Tensor.constant(at_points, np.float32), None, outputs),
+            (1, patches.count),
+        )
+        product.contract(
+            lambda x: x, Window(1, size, size, (1, 1), (1, 1), (1, 1), (0, 0), window.columns, patches.points)
+        )
+        direct, bias = Tensor.constant(weights.swapaxes(2, 3)), self._offsets(window.columns, None)
+        lowering.add(OutputTransform(product._sums, source, direct, bias, self._sums, patches))
+        return True
 
     def convolve_depthwise(self, window: Window) -> None:
         lowering, input, zero = self._lowering, self._input, self._input_zero

@@ -80,7 +80,7 @@ class _TaskPlanner:
             if last is None or path[-1] is not last or last.kernel.rows != stage.kernel.rows:
                 paths.append(path := [])
             path.append(stage)
-            ends.update(dict.fromkeys(stage.held, (stage, path)))
+            ends.update(dict.fromkeys(stage.held if stage.kernel.keeps_rows else (), (stage, path)))
         return paths
 
     def cheapest_split(self, path: list[Stage]) -> list[Task]:
@@ -150,8 +150,8 @@ class _TaskPlanner:
     def _pitch(self, stage: Stage) -> int:
         assert stage.row_input is not None
         length = self._wiring.stored_bytes(stage.row_input) // stage.kernel.rows
-        # Two rows that a warp reads 64 bytes of must lie in different banks.
-        return length + 64 if length % 128 == 0 and not self._target.is_cpu else length
+        # Two rows that a warp reads 64 bytes of must lie in different banks, and a CPU's in different cache sets.
+        return length + 64 if length % (1024 if self._target.is_cpu else 128) == 0 else length
 
     def _estimate(self, tilings: Sequence[Tiling]) -> tuple[float, bool]:
         target, last = self._target, tilings[-1]

@@ -81,7 +81,12 @@ class Window:
 
     @property
     def line(self) -> int:
-        return self.output_size[1]
+        return self.rows if self.is_pointwise else self.output_size[1]
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each pixel of the output reads the same pixel of the input, and no other."""
+        return self.kernel == self.strides == (1, 1) and self.before == (0, 0) and self.input_size == self.output_size
 
     @property
     def has_unbroken_lines(self) -> bool:

@@ -12,26 +12,37 @@ from cldelegate.codegen.operations import Formula, Tiling
 from cldelegate.codegen.scope import Address, Scope
 from cldelegate.codegen.target import Target
 from cldelegate.codegen.templates import vector_suffix
-from cldelegate.workloads.addressing import Phases, filled, padded_address
-from cldelegate.workloads.contraction import Contraction, Tile
+from cldelegate.graph import Tensor
+from cldelegate.workloads.addressing import Addressing, Phases, Window, filled, padded_address
+from cldelegate.workloads.contraction import Contraction, Operands, Tile
 from cldelegate.workloads.cpu_tiles import CpuChoice, cpu_tilings
+from cldelegate.workloads.engines import Engine
 from cldelegate.workloads.sweep import ceil_div
 
 SHORTEST_LINE = 6
+MOST_ROWS = 14  # in registers; more gain nothing, and take longer to compile
+MOST_SCATTERED_ROWS = 8  # that each need an address register, or that all fall into one set of the cache
+CACHE_WAY_BYTES = 4096
 
 
 class CpuContraction(Contraction):
-    @property
-    def line(self) -> int:
-        """Rows whose inputs are evenly spaced, so that one address serves them all. Short lines count as none."""
-        return self.addressing.line if self.addressing.line >= SHORTEST_LINE else self.addressing.rows
+    def __init__(self, operands: Operands, output: Tensor, addressing: Addressing, engine: Engine) -> None:
+        super().__init__(operands, output, addressing, engine)
+        if isinstance(addressing, Window) and addressing.is_pointwise:  # its groups are parts of rows
+            self.rows, self.row_input = addressing.rows, operands.input
+        # The inputs of a line's rows are evenly spaced, so one address serves them all. Short lines count as none.
+        self.line = addressing.line if addressing.line >= SHORTEST_LINE else addressing.rows
+        row_bytes = operands.pitch * operands.input.dtype.itemsize * (addressing.batches if self.row_input else 1)
+        self.most_rows = (
+            MOST_ROWS if self.line == addressing.line and row_bytes % CACHE_WAY_BYTES else MOST_SCATTERED_ROWS
+        )
 
     @property
     def signature(self) -> str:
-        return super().signature + f" in lines of {self.line}" * (self.line < self.addressing.rows)
+        return f"{super().signature} lines {self.line} rows {self.most_rows}"
 
     def tilings(self, target: Target, finish_cost: int, tile_rows: int | None = None) -> Iterator[Tiling]:
-        return cpu_tilings(self.problem, self.line, target, finish_cost, tile_rows)
+        return cpu_tilings(self.problem, self.line, self.most_rows, target, finish_cost, tile_rows)
 
     def setup(self, tiling: Tiling) -> Formula | None:
         return None
@@ -49,7 +60,7 @@ class CpuTile(Tile):
     def __init__(self, kernel: CpuContraction, scope: Scope, choice: CpuChoice, row_tile: Index, column_tile: Index):
         self._kernel, self._scope, self.sums = kernel, scope, []
         rows, line, blocks = kernel.problem.rows, kernel.line, kernel.engine.blocks(kernel.problem.columns)
-        self._batch, row_tile = divmod(row_tile, ceil_div(rows, choice.tile_rows))
+        self._batch, column_tile = divmod(column_tile, ceil_div(blocks, choice.blocks * choice.column_passes))
         start = row_tile * choice.tile_rows
         if line == rows:
             self.row_passes = (minimum(rows - start, choice.tile_rows) + choice.rows - 1) // choice.rows

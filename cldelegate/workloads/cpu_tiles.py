@@ -13,8 +13,6 @@ from cldelegate.workloads.sweep import ceil_div, tile_sizes
 TILE_CYCLES = 100
 LONGEST_SHARED_CYCLES = 10**7  # Ctrl-C is seen only between launches
 MOST_BLOCKS = 5
-MOST_ROWS = 14  # more gain nothing, and take longer to compile
-MOST_POINTERS = 8  # where each row needs an address register of its own
 
 
 class CpuChoice(NamedTuple):
@@ -27,11 +25,11 @@ class CpuChoice(NamedTuple):
 
 
 def cpu_tilings(
-    problem: Problem, line: int, target: Target, finish_cost: int, tile_rows: int | None
+    problem: Problem, line: int, most_rows: int, target: Target, finish_cost: int, tile_rows: int | None
 ) -> Iterator[Tiling]:
     """The rows in registers lie within one `line` of rows, and a tile has whole lines or is part of the only one."""
     blocks = problem.engine.blocks(problem.columns)
-    for rows, own_blocks in _register_tiles(problem, line, target):
+    for rows, own_blocks in _register_tiles(problem, line, most_rows, target):
         unit = line if line < problem.rows else rows
         passes = ceil_div(blocks, own_blocks)
         for size in tile_sizes(problem.rows, unit, target) if tile_rows is None else [tile_rows]:
@@ -44,13 +42,12 @@ def cpu_tilings(
                     )
 
 
-def _register_tiles(problem: Problem, line: int, target: Target) -> Iterator[tuple[int, int]]:
+def _register_tiles(problem: Problem, line: int, most_rows: int, target: Target) -> Iterator[tuple[int, int]]:
     engine = problem.engine
     sums = target.registers // target.vector_width // (2 if engine.sum_type == "long" else 1)
-    longest = MOST_POINTERS if problem.is_windowed and line == problem.rows else MOST_ROWS
     unpacked = 1 if engine.sum_type == "float" or target.has_byte_products else 2  # registers for a vector of weights
     for blocks in range(1, min(engine.blocks(problem.columns), MOST_BLOCKS) + 1):
-        most = min((sums - unpacked * (blocks + 1)) // (blocks + problem.sums_inputs), longest, line)
+        most = min((sums - unpacked * (blocks + 1)) // (blocks + problem.sums_inputs), most_rows, line)
         if most > 0:
             even = {ceil_div(line, ceil_div(line, most) + more) for more in (0, 1)}  # the last pass repeats few rows
             yield from ((rows, blocks) for rows in sorted(even))
@@ -64,10 +61,12 @@ def _estimate(problem: Problem, line: int, target: Target, finish_cost: int, cho
     if engine.sum_type != "float" and not (engine.per_word == 4 and target.has_byte_products):
         products = 3 * (products + choice.blocks)
     block_bytes = problem.steps * engine.step_words * 4
-    is_streamed = choice.blocks * block_bytes > FIRST_CACHE_BYTES
-    loads = choice.rows + choice.blocks * (3 if is_streamed else 1)
+    panel = choice.blocks * block_bytes  # read again for each pass
+    loads = choice.rows + choice.blocks * (
+        1 if panel <= FIRST_CACHE_BYTES else 3 if panel <= SECOND_CACHE_BYTES else 10
+    )
     step = max(products / 2, loads / 2, 4) + loads / 8
-    per_tap = (6 + choice.rows * 3 * (line == problem.rows)) * problem.is_windowed
+    per_tap = (6 + choice.rows * 3 * (line == problem.rows)) * (problem.taps > 1)
     finishing = vectors * (finish_cost + 3 * engine.stacked.bit_length()) / 3
     row_tiles = ceil_div(problem.rows, choice.tile_rows)
     piece = min(line, choice.tile_rows)
@@ -76,18 +75,23 @@ def _estimate(problem: Problem, line: int, target: Target, finish_cost: int, cho
     column_tiles = ceil_div(blocks, choice.blocks * choice.column_passes)
     column_passes = ceil_div(blocks, choice.blocks) / column_tiles
     input_bytes = choice.tile_rows * problem.pieces_per_tap * engine.words * 4 * problem.taps**0.5
-    rereading = (column_passes - 1) * input_bytes / 64 * (input_bytes > FIRST_CACHE_BYTES)
+    rereading = (column_passes - 1) * _fetching(input_bytes, input_bytes + panel)
     return Tiling(
         choice,
-        choice.tile_rows if problem.batches == 1 else None,
-        row_tiles=problem.batches * row_tiles,
-        column_tiles=column_tiles,
+        choice.tile_rows,
+        row_tiles=row_tiles,
+        column_tiles=problem.batches * column_tiles,
         busy=row_passes * column_passes * (problem.steps * step + problem.taps * per_tap + finishing + 12) + rereading,
         latency=0,
         input_bytes=input_bytes,
         other_bytes=blocks * block_bytes / column_tiles,
         output_bytes=choice.tile_rows * problem.columns * 4 / engine.per_word / column_tiles,
     )
+
+
+def _fetching(own: float, among: float) -> float:
+    """The cycles to bring bytes that are used again after `among` others."""
+    return 0 if among <= FIRST_CACHE_BYTES else own / (64 if among <= SECOND_CACHE_BYTES else 16)
 
 
 def cpu_estimate(tilings: Sequence[Tiling], link_row_bytes: int, target: Target) -> tuple[float, bool]:
@@ -100,13 +104,9 @@ def cpu_estimate(tilings: Sequence[Tiling], link_row_bytes: int, target: Target)
     stream_bytes = tilings[0].input_bytes + last.output_bytes
     rounds = ceil_div(tiles, cores)
 
-    def fetching(own: float, among: float) -> float:
-        """The cycles to bring bytes that are used again after `among` others."""
-        return 0 if among <= FIRST_CACHE_BYTES else own / (64 if among <= SECOND_CACHE_BYTES else 16)
-
     working_set = weight_bytes * last.column_tiles + link_bytes + stream_bytes
-    waiting = fetching(weight_bytes, working_set) + fetching(2 * link_bytes, link_bytes + stream_bytes)
-    waiting += fetching(tilings[0].input_bytes + 2 * last.output_bytes, stream_bytes * rounds) / 2
+    waiting = _fetching(weight_bytes, working_set) + _fetching(2 * link_bytes, link_bytes + stream_bytes)
+    waiting += _fetching(tilings[0].input_bytes + 2 * last.output_bytes, stream_bytes * rounds) / 2
     tile = sum(tiling.busy * count for tiling, count in zip(tilings, repeats, strict=True)) + waiting + TILE_CYCLES
     first_touch = weight_bytes * min(rounds, last.column_tiles) / 12  # other layers have pushed the weights out
     sharing = (target.barrier_cycles + tile / 8) * (cores > 1)  # cores differ in speed, and one ends last
