@@ -31,6 +31,13 @@ def block(dtype):
     return net, [net.convolution(y, 21)]
 
 
+def patches(dtype):
+    """3x3 windows, which a CPU takes by Winograd's method in patches of both sizes."""
+    net = Layers()
+    large, small = net.image((2, 19, 22, 32), dtype), net.image((6, 2, 22, 32), dtype)
+    return net, [net.add(net.convolution(large, 32, (3, 3)), large), net.convolution(small, 35, (3, 3))]
+
+
 def deep_sums(dtype):
     """Few results of many terms each, so that work-items must share them."""
     net = Layers()
@@ -62,7 +69,7 @@ def moves(dtype):
     ]
 
 
-MODELS = [windows, block, deep_sums, reductions, moves]
+MODELS = [windows, block, deep_sums, reductions, moves, patches]
 
 
 def assert_close(got, wanted, precision="fp32"):

@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pytest
 from builder import run_interpreter, run_litert
-from kernel_models import MODELS, Case, assert_close, block, deep_sums, reductions, windows
+from kernel_models import MODELS, Case, assert_close, block, deep_sums, patches, reductions, windows
 from layers import FORMATS, Layers
 from targets import TARGETS, launches, ranked, tile_parameters, workloads
 
@@ -102,6 +102,18 @@ def test_work_items_share_a_sum(on, name, format, model, parameter):
 def test_chains_keep_rows_in_local_memory(on, name, format):
     plan = Case(block, format).check(on(name, launch_cycles=10**9))
     assert any(workload.kind.count("+") for workload in workloads(plan))
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e12, 5e36])
+def test_winograd_keeps_an_outlier_inside_the_windows_that_hold_it(on, outlier):
+    case = Case(patches, "float32")
+    inputs = case.net.random_inputs()
+    for image in inputs:
+        image[1, 1, 5, 3] = outlier
+    got, interpreter = run_on(on("cpu16"), case.model, inputs)
+    assert {"x36x", "x16x"} <= set(re.findall(r"winograd_output \d+(x\d+x)", str(workloads(interpreter.plan))))
+    for ours, theirs in zip(got, run_litert(case.model, inputs), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_matrix_tiles_and_persistence_are_only_used_where_asked_for():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sample_graphs
 from builder import Builder, run_litert
+from layers import Layers
 
 from cldelegate import litert
 from cldelegate.graph import Tensor
@@ -25,6 +26,13 @@ def test_shapes_follow_a_resize_and_the_model_stays_as_it_was():
     model = read_model(sample_graphs.convolution())
     assert prepare(model, 0, [(3, 10, 7, 3)]).outputs[0].shape == (3, 8, 5, 4)
     assert model.subgraphs[0].outputs[0].shape == (1, 4, 4, 4)
+
+
+def test_a_transposed_convolution_follows_a_new_batch():
+    net = Layers()
+    content = net.model(net.transposed_convolution(net.image((2, 4, 5, 3)), 6))
+    for batch in (1, 3):
+        assert prepared(content, (batch, 4, 5, 3)).outputs[0].shape == (batch, 7, 9, 6)
 
 
 @pytest.mark.parametrize("shape", [(1, 6, 6, 2), (6, 6, 3), (1, 1, 1, 3), (1, 6, 6, 0)])

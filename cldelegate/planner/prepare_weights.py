@@ -45,6 +45,8 @@ def normalized(node: Node, weights: ExpandedWeights) -> Node:
         ]
     if node.op == "DEPTHWISE_CONV_2D":
         _complete_depthwise(node)
+    if node.op == "TRANSPOSE_CONV":
+        _follow_batch(node)
     if node.op == "CONCATENATION" and not any(tensor.dynamic for tensor in node.operands):
         _drop_empty_parts(node)
     return node
@@ -89,6 +91,13 @@ def _complete_depthwise(node: Node) -> None:
                 quantization, scales=scales, zero_points=np.zeros(scales.size, np.int64), axis=0
             )
         node.inputs = [data, weights, bias]
+
+
+def _follow_batch(node: Node) -> None:
+    """After a resize the stored output shape has the old batch. LiteRT's default kernels take the input's."""
+    shape, data = node.input(0).data, node.input(2)
+    if shape is not None and shape.shape == (4,) and len(data.shape) == 4 and not data.dynamic:
+        node.inputs = [Tensor.constant([data.shape[0], *shape[1:]], shape.dtype), *node.inputs[1:]]
 
 
 def _drop_empty_parts(node: Node) -> None:

@@ -133,10 +133,10 @@ class _TaskPlanner:
         return sorted(options, key=lambda task: task.cycles)
 
     def _endings(self, chain: Sequence[Stage], row_bytes: int) -> list[Tiling]:
-        """The last stage's tilings. On a CPU the first stage, which may need whole lines, proposes the tiles' rows."""
+        """The last stage's tilings. On a CPU every stage proposes the tiles' rows, since one may need whole lines."""
         if len(chain) == 1 or not self._target.is_cpu:
             return self._tilings_of(chain[-1], None)
-        sizes = {tiling.tile_rows for tiling in self._tilings_of(chain[0], None) if tiling.tile_rows}
+        sizes = {tiling.tile_rows for stage in chain for tiling in self._tilings_of(stage, None) if tiling.tile_rows}
         fitting = sorted(size for size in sizes if size * row_bytes <= self._target.local_bytes)
         return [tiling for size in fitting for tiling in self._tilings_of(chain[-1], size)]
 

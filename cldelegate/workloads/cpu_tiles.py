@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cldelegate.codegen.operations import Tiling
-from cldelegate.codegen.target import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, Target
+from cldelegate.codegen.target import FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, THIRD_CACHE_BYTES, Target
 from cldelegate.workloads.contraction_tiles import Problem
 from cldelegate.workloads.sweep import ceil_div, tile_sizes
 
@@ -29,7 +29,7 @@ def cpu_tilings(
 ) -> Iterator[Tiling]:
     """The rows in registers lie within one `line` of rows, and a tile has whole lines or is part of the only one."""
     blocks = problem.engine.blocks(problem.columns)
-    for rows, own_blocks in _register_tiles(problem, line, most_rows, target):
+    for rows, own_blocks in _register_tiles(problem, min(line, tile_rows or line), most_rows, target):
         unit = line if line < problem.rows else rows
         passes = ceil_div(blocks, own_blocks)
         for size in tile_sizes(problem.rows, unit, target) if tile_rows is None else [tile_rows]:
@@ -91,7 +91,9 @@ def _estimate(problem: Problem, line: int, target: Target, finish_cost: int, cho
 
 def _fetching(own: float, among: float) -> float:
     """The cycles to bring bytes that are used again after `among` others."""
-    return 0 if among <= FIRST_CACHE_BYTES else own / (64 if among <= SECOND_CACHE_BYTES else 16)
+    if among <= FIRST_CACHE_BYTES:
+        return 0
+    return own / (64 if among <= SECOND_CACHE_BYTES else 16 if among <= THIRD_CACHE_BYTES else 5)
 
 
 def cpu_estimate(tilings: Sequence[Tiling], link_row_bytes: int, target: Target) -> tuple[float, bool]:
