@@ -6,6 +6,7 @@ import sample_graphs
 from builder import VALID, Builder, run_litert
 from sample_graphs import edited
 
+from cldelegate import Interpreter
 from cldelegate.reader import limits, read_model
 from cldelegate.schema.tflite import bindings
 from cldelegate.writer import write_model
@@ -168,3 +169,12 @@ def test_nesting_is_limited():
         graph = builder.graph(builder.op("IF", inputs, (2, 3), then_subgraph_index=graph, else_subgraph_index=graph))
     with pytest.raises(ValueError, match="nested subgraphs"):
         read_model(write_model(graph))
+
+
+def test_a_name_that_is_not_text_is_named_when_it_is_asked_for():
+    def garble(model):
+        graph = model.subgraphs[0]
+        graph.tensors[graph.inputs[0]].name = b"input\xff"
+
+    with pytest.raises(ValueError, match=r"name of tensor \d+ is not UTF-8"):
+        Interpreter(model_content=edited(FLOAT, garble), device="litert").get_input_details()

@@ -62,8 +62,10 @@ class ModelFile:
 
     def tensor_details(self, index: int, subgraph: int) -> Details:
         """Raises ValueError for a tensor that does not exist."""
-        details: Details = self._outline._get_tensor_details(index, subgraph)
-        return details
+        try:
+            return dict(self._outline._get_tensor_details(index, subgraph))
+        except UnicodeDecodeError as error:
+            raise ValueError(f"the model is damaged: the name of tensor {index} is not UTF-8") from error
 
     def all_tensor_details(self, subgraph: int) -> list[Details]:
         return list(self._outline.get_tensor_details(subgraph))
