@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -95,6 +95,7 @@ class Scope(Body):
         self.wiring = wiring
         self.item = variable("item", target.group_size)
         self.local: dict[Tensor, LocalRows] = {}
+        self.written: Collection[Tensor] = ()
         # Set for each kernel in turn:
         self.epilogue: Sequence[Formula | Scatter] = ()
         self.stored: Iterable[Tensor] = ()
@@ -160,7 +161,9 @@ class Scope(Body):
             index = (row - rows.first_row) * rows.pitch + column
             space, base = "local", f"(local {type}*)(scratch + {rows.offset})"
         else:
-            space, base = "global", self.parameter(tensor, f"global {type}* restrict", tensor)
+            # Other groups write a task's inputs while it waits at its gate; `restrict` would let loads pass that.
+            is_awaited = self.target.has_gates and tensor.data is None and tensor not in self.written
+            space, base = "global", self.parameter(tensor, f"global {type}*{'' if is_awaited else ' restrict'}", tensor)
         return Address(space, f"{base} + ({self.text(index)})", index.alignment * dtype.itemsize or ALIGNMENT)
 
     def read_words(self, tensor: Tensor, index: Index, type: str, width: int, itemsize: int) -> Value:

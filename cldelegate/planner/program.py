@@ -45,6 +45,7 @@ class Program:
         is_roomy = min(tiling.residency for tiling in task.tilings) > 1 and not task.wants_own_launch
         scope = Scope(self._target, self._wiring, self._target.spare_registers // (1 if is_roomy else 4))
         scope.stored = stored
+        scope.written = {tensor for stage in task.stages for tensor in stage.outputs}
         row_tile, column_tile = divmod(variable("tile", task.tiles), task.tilings[-1].column_tiles)
         for stage, pitch, offset in zip(task.stages[1:], task.link_pitches, task.link_offsets, strict=False):
             link = stage.row_input
