@@ -144,6 +144,8 @@ class RandomGraph(Layers):
         )
 
     def grow_softmax(self, x):
+        if x.dtype.itemsize == 1 and x.shape[-1] > 500:  # LiteRT's reference kernel aborts on a sum of 512 or more
+            return None
         grid = {"int8": (1 / 256, -128), "uint8": (1 / 256, 0), "int16": (2**-15, 0)}.get(x.dtype.name)
         return self.op("SOFTMAX", [x], quantization=grid, beta=1.0)
 

@@ -44,22 +44,31 @@ class Trial:
                 for x, at in zip(others, places, strict=True)
             ]
 
-        tolerances = self._tolerances(others)
-        self._compare(run_interpreter(interpreter, with_value(np.nan)), with_value(np.nan), tolerances)
+        tolerances, with_nan = self._tolerances(others), with_value(np.nan)
+        finite = list(map(with_value, (99, -99, 0.5)))
+        # The maximum of nothing but NaN is the lowest float, and sums of those overflow too.
+        overflows = any((abs(x) == np.finfo(np.float32).max).any() for x in self._floats(with_nan).values())
+        self._compare(run_interpreter(interpreter, with_nan), with_nan, tolerances, finite if overflows else ())
         assert all(map(np.array_equal, first, run_interpreter(interpreter, inputs))), "results differ from run to run"
         infinite = with_value(graph.pick([np.inf, -np.inf]))
-        self._compare(run_interpreter(interpreter, infinite), infinite, tolerances, map(with_value, (np.nan, 99, -99)))
+        self._compare(run_interpreter(interpreter, infinite), infinite, tolerances, [with_nan, *finite])
+
+    def _floats(self, inputs):
+        """LiteRT's value of every float tensor that is computed."""
+        tensors = [tensor for node in self.graph.nodes for tensor in node.outputs]
+        values = zip(tensors, run_litert(self.graph.model(tensors), inputs), strict=True)
+        return {tensor: value for tensor, value in values if tensor.dtype.kind == "f"}
 
     def _tolerances(self, inputs):
-        graph = self.graph
-        tensors = [tensor for node in graph.nodes for tensor in node.outputs]
-        values = dict(zip(tensors, run_litert(graph.model(tensors), inputs), strict=True))
+        graph, values = self.graph, self._floats(inputs)
         largest = {}
         for node in graph.nodes:
             before = max(largest.get(tensor, 1) for tensor in node.operands)
             for tensor in node.outputs:
-                largest[tensor] = max(before, np.abs(values[tensor]).max()) if tensor.dtype.kind == "f" else 1
-        return [TOLERANCES[self.precision] * largest[x] * (x in graph.inexact) for x in graph.outputs]
+                largest[tensor] = max(before, np.abs(values[tensor]).max()) if tensor in values else 1
+        # In fp16, all readers of a convolution's input see it in half precision.
+        rounded = values if self.precision == "fp16" else graph.inexact
+        return [TOLERANCES[self.precision] * largest[x] * (x in rounded) for x in graph.outputs]
 
     def _compare(self, results, inputs, tolerances, stand_ins=()):
         """Where sums overflow, their order decides. So inexact elements count only if `stand_ins` leave them alone."""

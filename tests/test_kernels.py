@@ -104,6 +104,16 @@ def test_chains_keep_rows_in_local_memory(on, name, format):
     assert any(workload.kind.count("+") for workload in workloads(plan))
 
 
+@pytest.mark.parametrize("format", ["int16", "float32"])
+def test_a_chain_passes_on_rows_of_one_element(on, format):
+    def narrow(dtype):
+        net = Layers()
+        return net, [net.convolution(net.convolution(net.image((1, 7, 1, 8), dtype), 1), 16)]
+
+    plan = Case(narrow, format).check(on("cpu4"))
+    assert [workload.kind for workload in workloads(plan)] == ["contraction+contraction"]
+
+
 @pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e12, 5e36])
 def test_winograd_keeps_an_outlier_inside_the_windows_that_hold_it(on, outlier):
     case = Case(patches, "float32")

@@ -56,8 +56,9 @@ class Program:
         for stage, tiling in zip(task.stages, task.tilings, strict=True):
             scope.epilogue = stage.epilogue
             is_past_gate = self._target.has_gates and stage is task.stages[0]
-            if len(task.stages) > 1 and not self._target.is_cpu and not is_past_gate:
-                scope.line("barrier(CLK_LOCAL_MEM_FENCE);")
+            if len(task.stages) > 1 and not is_past_gate:
+                # Rows are stored in their own type and loaded as words, so even one work-item needs them ordered.
+                scope.line(f"{'mem_fence' if self._target.is_cpu else 'barrier'}(CLK_LOCAL_MEM_FENCE);")
             if stage is task.stages[-1] or tiling.column_tiles == 1:
                 scope.line("{")
                 stage.kernel.emit(scope, tiling, row_tile, column_tile if stage is task.stages[-1] else Index(0))
