@@ -357,6 +357,7 @@ def product(left, right, constant=False, **options):
 case("BATCH_MATMUL", product((2, 1, 5, 9), (3, 9, 7)))
 case("BATCH_MATMUL", product((2, 9, 5), (2, 7, 9), adj_x=True, adj_y=True), BRIEF)
 case("BATCH_MATMUL", product((3, 5, 16), (16, 8), constant=True), BRIEF)
+case("BATCH_MATMUL", lambda m: m(m.given(np.float32([[np.inf, 1], [2, -np.inf]])), m.x(2, 3, special=0)), "float32")
 VOLUME = {"stride_d": 2, "stride_w": 2, "dilation_d_factor": 2}
 case("CONV_3D", lambda m: m(m.x(2, 5, 4, 6, 3, special=0), m.weights(3, 2, 3, 3, 5), m.weights(5), **VOLUME))
 case(

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 KIB = 1024
-FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, THIRD_CACHE_BYTES = 32 * KIB, 512 * KIB, 4096 * KIB  # what a CPU's core can count on
+# What a CPU's core can count on.
+FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, THIRD_CACHE_BYTES = 32 * KIB, 512 * KIB, 4096 * KIB
 # Dialects for compilers that are built on Clang: its longer vectors, and two ways to reach the 8-bit dot instruction.
 X86, VNNI_ASSEMBLY, VNNI_INTRINSIC = "x86", "x86 vnni assembly", "x86 vnni intrinsic"
 

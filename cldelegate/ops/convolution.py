@@ -140,4 +140,4 @@ def batch_matmul(node: Node, lowering: Lowering) -> None:
         layer.contract(matrices, Product(left.size // depth, columns))
     else:
         layer.contract(matrices, Product(rows, columns, left.shape[:-2], right.shape[:-2]))
-    layer.finish(0, Rounding.WIDE if output.dtype == np.int16 else Rounding.TWICE, np.float32)
+    layer.finish(None, Rounding.WIDE if output.dtype == np.int16 else Rounding.TWICE, np.float32)

@@ -132,10 +132,16 @@ class Layer:
                 correction = -zero * weights.data.sum((0, 1), np.int64)[None]
         lowering.add(Depthwise(input, weights, self._offsets(window.columns, correction), self._sums, window, zero))
 
-    def finish(self, activation: int, rounding: Rounding, product_type: type[np.floating] = np.float64) -> None:
-        """The product of the input's and the weights' scales is rounded to `product_type` before it is used."""
+    def finish(self, activation: int | None, rounding: Rounding, product_type: type[np.floating] = np.float64) -> None:
+        """The product of the input's and the weights' scales is rounded to `product_type` before it is used.
+
+        An `activation` of None is for an operator that cannot have one, and so keeps its infinities.
+        """
         lowering, output = self._lowering, self._output
-        bounds = activation_bounds(activation, output)
+        bounds = activation_bounds(activation or 0, output)
+        if self.is_float and activation is None:
+            lowering.alias(self._sums, output)
+            return
         if self.is_float:
             lowering.pointwise([self._sums], output, lambda scope, total: clamped(scope, total, bounds))
             return

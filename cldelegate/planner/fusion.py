@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from cldelegate.codegen.operations import Alias, Formula, Kernel, Narrowing, Operation, Scatter
 from cldelegate.codegen.scope import Wiring
@@ -114,7 +114,8 @@ class _Fusion:
             elif isinstance(operation, Formula):
                 is_fused = self._attach(operation, operation.aligned) or self._inline(operation)
                 if not is_fused:
-                    self._start(Map(operation, self._target))
+                    has_views = any(map(self._nested_views.get, self._canonical(operation.inputs)))
+                    self._start(Map(operation, self._target, needs_rows=has_views))
         return sorted(self._stages, key=lambda stage: stage.position)
 
     def _canonical(self, tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -146,7 +147,7 @@ class _Fusion:
     def _start_scatter(self, scatter: Scatter) -> None:
         source = scatter.inputs[0]
         moved = Tensor(source.shape, source.dtype)
-        stage = self._start(Map(replace(copy(source, moved), aligned=()), self._target))  # so that it keeps its rows
+        stage = self._start(Map(copy(source, moved), self._target, needs_rows=True))
         stage.inlined.append(scatter)
         stage.epilogue.append(Scatter((moved,), scatter.output, scatter.destination))
         self._record(stage, scatter)

@@ -14,7 +14,7 @@ from cldelegate.plan import Launch, Place, Workload
 from cldelegate.planner.tasks import Task
 
 MAX_NUMBERS = 96  # kernel arguments that every device has room for, beside the buffers
-SHORTEST_SHARED_CYCLES = 20000  # of a launch on one core; a second core would come too late to help
+SHORTEST_SHARED_CYCLES = 50000  # of a launch on one core; a second core would come too late to help
 
 
 @dataclass(frozen=True)

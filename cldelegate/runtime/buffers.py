@@ -17,6 +17,7 @@ from cldelegate.runtime.devices import Device
 
 SLACK_BYTES = 256  # kernels may load whole vectors past the end of a tensor
 _PAGE_BYTES = 4096
+_EXECUTE_ON_LOCAL_THREAD: Any = 1 << 31
 _ZERO = np.zeros(1, np.uint32)
 _pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
 
@@ -41,6 +42,10 @@ class Queue:
     def __init__(self, device: Device) -> None:
         self.cl = cl.CommandQueue(device.context, device.cl_device)
         self.in_host_memory = device.target.is_cpu and device.facts.kind == "cpu"
+        # Runs kernels on the caller's thread, which saves waking another but keeps Python's lock meanwhile.
+        self.immediate = self.cl
+        if self.in_host_memory and "cl_intel_exec_by_local_thread" in device.facts.extensions:
+            self.immediate = cl.CommandQueue(device.context, device.cl_device, _EXECUTE_ON_LOCAL_THREAD)
 
     def pinned(self, nbytes: int) -> np.ndarray:
         """Zeroed host bytes that the device copies to and from at full speed. They outlive the queue."""

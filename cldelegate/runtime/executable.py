@@ -23,6 +23,7 @@ BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
 # Python sees Ctrl-C only between waits, so no wait covers more than about a tenth of a second of work.
 CPU_OPERATIONS_PER_WAIT = 10**10
 GPU_OPERATIONS_PER_WAIT = 10**12
+BRIEF_WORK = 10**7  # operations and bytes
 
 
 class Executable:
@@ -99,17 +100,15 @@ class Executable:
         wiring = Wiring(plan, queue, self._buffers)
         self._slots |= wiring.slots
         limit = CPU_OPERATIONS_PER_WAIT if device.facts.kind == "cpu" else GPU_OPERATIONS_PER_WAIT
-        batches = [
-            [list(map(bind, batch)) for batch in _batches(step.launches, limit)]
-            for step in plan.steps
-            if isinstance(step, DeviceStep)
-        ]
+        steps = [step for step in plan.steps if isinstance(step, DeviceStep)]
+        queues = [queue.immediate if _is_brief(step) else queue.cl for step in steps]
+        batches = [[list(map(bind, batch)) for batch in _batches(step.launches, limit)] for step in steps]
         try:
             for launch in plan.setup:
                 enqueue_nd_range_kernel(queue.cl, *bind(launch))
         finally:
             queue.cl.finish()  # drivers allocate lazily, so this is also where a lack of memory shows
-        return [_DeviceRun(queue.cl, *parts) for parts in zip(batches, wiring.traffic, strict=True)]
+        return [_DeviceRun(*parts) for parts in zip(queues, batches, wiring.traffic, strict=True)]
 
     def _abandon_run(self) -> None:
         """Leaves no kernel running on memory that may now be freed, and no fault for the next run to find."""
@@ -118,6 +117,12 @@ class Executable:
                 self._queue.finish()
                 if self.plan.fault is not None and (place := self.plan.slots[self.plan.fault].place):
                     self._buffers[place.buffer].store(np.zeros(1, np.int32), place.offset)
+
+
+def _is_brief(step: DeviceStep) -> bool:
+    """Whether one core does it all, in under a millisecond."""
+    work = sum(each.operations + each.bytes_moved for launch in step.launches for each in launch.workloads)
+    return work < BRIEF_WORK and all(launch.groups == 1 for launch in step.launches)
 
 
 def _batches(launches: Sequence[Launch], limit: int) -> list[list[Launch]]:

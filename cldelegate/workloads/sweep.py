@@ -155,11 +155,13 @@ class Map(Sweep):
     template = "map.cl"
     inlines_inputs = True
 
-    def __init__(self, formula: Formula, target: Target) -> None:
+    def __init__(self, formula: Formula, target: Target, needs_rows: bool = False) -> None:
+        """`needs_rows` says that something fused into it has coordinates, so a vector should stay within a row."""
         super().__init__(formula.inputs, formula.output)
         self.formula = formula
         size, self.columns = self.output.size, next((n for n in reversed(self.output.shape) if n > 1), 1)
-        if self.columns % target.vector_width and all(x in formula.aligned or x.size == 1 for x in self.inputs):
+        is_flat = not needs_rows and all(x in formula.aligned or x.size == 1 for x in self.inputs)
+        if self.columns % target.vector_width and is_flat:
             self.columns = size  # rows mean nothing to it, and would only shorten the vectors
         self.rows = size // self.columns
         self.operations = size
