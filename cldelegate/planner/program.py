@@ -14,7 +14,6 @@ from cldelegate.plan import Launch, Place, Workload
 from cldelegate.planner.tasks import Task
 
 MAX_NUMBERS = 96  # kernel arguments that every device has room for, beside the buffers
-SHORTEST_SHARED_CYCLES = 50000  # of a launch on one core; a second core would come too late to help
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Call:
     tiles: int
     local_bytes: int
     workload: Workload
-    cycles: float
+    compute_units: int
 
     @property
     def tensors(self) -> list[Tensor]:
@@ -71,7 +70,7 @@ class Program:
         lines = [*(scope.head or ()), *gate, *scope.early_inputs, *scope.lines]
         text = ("".join(f", {parameter}" for parameter in scope.parameters), "\n".join(lines))
         name = self._functions.setdefault(text, f"{task.stages[-1].kernel.kind}_{len(self._functions)}")
-        return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload, task.cycles)
+        return Call(name, scope.arguments, task.tiles, task.link_offsets[-1], workload, task.compute_units)
 
     def launch(
         self, waves: Sequence[Sequence[Call]], places: Mapping[Tensor, Place], counters: Tensor | None
@@ -99,12 +98,7 @@ class Program:
         if counters is not None:
             self._shared_functions.update(call.function for call in calls)
         if counters is not None or self._target.is_cpu:
-            groups = min(groups, self._target.compute_units)
-        if (
-            self._target.is_cpu
-            and sum(call.cycles * min(call.tiles, groups) for call in calls) < SHORTEST_SHARED_CYCLES
-        ):
-            groups = 1
+            groups = min(groups, max(call.compute_units for call in calls))
         text = template("launch.cl").render(
             target=self._target,
             waves=spelled_waves,

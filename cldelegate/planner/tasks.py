@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cldelegate.codegen.operations import Tiling
 from cldelegate.codegen.scope import ALIGNMENT, Wiring
@@ -20,6 +20,7 @@ from cldelegate.workloads.cpu_tiles import cpu_estimate
 from cldelegate.workloads.sweep import ceil_div
 
 MAX_CHAIN = 4
+WAKING_CYCLES = 50000  # to start the other cores of a CPU, and to hear that they are done
 Choices = Mapping[str, str | int]  # by a task's signature: a tuned choice, or the rank of a candidate
 
 
@@ -32,6 +33,7 @@ class Task:
     link_pitches: tuple[int, ...]  # bytes from row to row, of each stage's row input but the first's
     cycles: float
     wants_own_launch: bool  # it gains more from a full device than a launch costs
+    compute_units: int  # that it was planned for
 
     @property
     def tiles(self) -> int:
@@ -59,10 +61,12 @@ def _link_offsets(tilings: Sequence[Tiling], pitches: Sequence[int]) -> list[int
 
 
 def plan_tasks(stages: Sequence[Stage], wiring: Wiring, target: Target, choices: Choices) -> list[Task]:
-    """In an order that can be executed."""
+    """In an order that can be executed. On a CPU, work that is over before other cores could help stays on one."""
     planner = _TaskPlanner(stages, wiring, target)
-    tasks = [planner.chosen(task, choices) for path in planner.paths() for task in planner.cheapest_split(path)]
-    return sorted(tasks, key=lambda task: task.stages[0].position)
+    if target.is_cpu and target.compute_units > 1 and planner.cycles < 2 * WAKING_CYCLES:
+        alone = _TaskPlanner(stages, wiring, replace(target, compute_units=1))
+        planner = alone if alone.cycles < planner.cycles + WAKING_CYCLES else planner
+    return sorted((planner.chosen(task, choices) for task in planner.tasks), key=lambda task: task.stages[0].position)
 
 
 class _TaskPlanner:
@@ -70,8 +74,10 @@ class _TaskPlanner:
         self._stages, self._wiring, self._target = stages, wiring, target
         self._written_at = {tensor: stage.position for stage in stages for tensor in stage.outputs}
         self._tilings: dict[tuple[str, int, int | None], list[Tiling]] = {}
+        self.tasks = [task for path in self._paths() for task in self._cheapest_split(path)]
+        self.cycles = sum(task.cycles for task in self.tasks)
 
-    def paths(self) -> list[list[Stage]]:
+    def _paths(self) -> list[list[Stage]]:
         """Each stage is in one path, where it reads the rows of the stage before it."""
         paths: list[list[Stage]] = []
         ends: dict[Tensor | None, tuple[Stage | None, list[Stage]]] = {}
@@ -83,7 +89,7 @@ class _TaskPlanner:
             ends.update(dict.fromkeys(stage.held if stage.kernel.keeps_rows else (), (stage, path)))
         return paths
 
-    def cheapest_split(self, path: list[Stage]) -> list[Task]:
+    def _cheapest_split(self, path: list[Stage]) -> list[Task]:
         best: list[tuple[float, int, Task | None]] = [(0, 0, None)]
         for end in range(1, len(path) + 1):
             options = [
@@ -129,7 +135,7 @@ class _TaskPlanner:
             tilings = [tiling for tiling in (*leaders[last.tile_rows], last) if tiling is not None]
             if len(tilings) == len(chain) and _link_offsets(tilings, pitches)[-1] <= self._target.local_bytes:
                 estimate = cpu_estimate(tilings, sum(pitches), self._target) if is_cpu else self._estimate(tilings)
-                options.append(Task(tuple(chain), tuple(tilings), pitches, *estimate))
+                options.append(Task(tuple(chain), tuple(tilings), pitches, *estimate, self._target.compute_units))
         return sorted(options, key=lambda task: task.cycles)
 
     def _endings(self, chain: Sequence[Stage], row_bytes: int) -> list[Tiling]:
