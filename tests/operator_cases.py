@@ -344,6 +344,7 @@ for name, (shapes, options) in LAYERS.items():
     case(name, layer(*shapes, bias_type="int32", **options), "int16" * (name != "DEPTHWISE_CONV_2D"))
 case("FULLY_CONNECTED", layer((1, 40), (7, 40), per_channel=False), "int8 int16")
 case("CONV_2D", layer((1, 5, 5, 12), (6, 3, 3, 4)), BRIEF)
+case("CONV_2D", layer((2, 5, 6, 5), (10, 3, 2, 1)))
 
 
 def product(left, right, constant=False, **options):

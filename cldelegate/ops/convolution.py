@@ -66,7 +66,9 @@ def convolution(node: Node, lowering: Lowering) -> None:
     require(groups and not spare_inputs and node.output.shape[3] % groups == 0, "its channels do not form groups")
     window = _window(node, groups)
     addressing = Product(window.rows, window.columns) if window.is_pointwise and groups == 1 else window
-    if not layer.convolve_by_winograd(window):
+    if depth == 1 < groups:  # how Keras and PyTorch often write a depthwise convolution
+        layer.convolve_depthwise(_window(node), channel_axis=0)
+    elif not layer.convolve_by_winograd(window):
         layer.contract(lambda x: lowering.reshaped(x, (groups, window.columns, window.taps, depth)), addressing)
     _finish_convolution(node, layer)
 
@@ -76,7 +78,7 @@ def depthwise_convolution(node: Node, lowering: Lowering) -> None:
     layer = _convolution_layer(node, lowering, node.input(0), node.optional_input(2), 3)
     require(node.output.shape[3] % node.input(0).shape[3] == 0, "its output's channels are no multiple of its input's")
     require(node.input(1).shape[0] == 1, "its weights have a batch")
-    layer.convolve_depthwise(_window(node))
+    layer.convolve_depthwise(_window(node), channel_axis=3)
     _finish_convolution(node, layer)
 
 

@@ -119,9 +119,10 @@ class Layer:
         lowering.add(OutputTransform(product._sums, source, direct, bias, self._sums, patches))
         return True
 
-    def convolve_depthwise(self, window: Window) -> None:
+    def convolve_depthwise(self, window: Window, channel_axis: int) -> None:
         lowering, input, zero = self._lowering, self._input, self._input_zero
-        weights, correction = lowering.reshaped(self._weights, self._weights.shape[1:]), None
+        weights = self._weights if channel_axis == 3 else lowering.transposed(self._weights, (3, 1, 2, 0))
+        weights, correction = lowering.reshaped(weights, weights.shape[1:]), None
         if self.is_float:
             input = self._narrowed(input) if self._wants_half else input
         else:
