@@ -250,6 +250,7 @@ POOLS = "MAX_POOL_2D AVERAGE_POOL_2D L2_POOL_2D"
 case(POOLS, pooled((2, 7, 6, 4), (3, 3), (2, 1), SAME))
 case(POOLS, pooled((1, 9, 11, 5), (4, 5), (3, 2), VALID, RELU_N1_TO_1), BRIEF)
 case(POOLS, pooled((2, 5, 4, 20), (5, 4), (1, 1), VALID), BRIEF)
+case(POOLS, pooled((2, 7, 12, 6), (5, 11), (1, 2), SAME), "float32 int8 uint8 int16")
 case(POOLS, pooled((1, 3, 6, 1), (99, 4), (1, 2), SAME), BRIEF)
 
 

@@ -114,6 +114,18 @@ def test_a_chain_passes_on_rows_of_one_element(on, format):
     assert [workload.kind for workload in workloads(plan)] == ["contraction+contraction"]
 
 
+@pytest.mark.parametrize(
+    ("name", "format"), [("own", "int8"), ("matrix", "uint8"), ("mali", "int16"), ("amd", "float32")]
+)
+def test_work_groups_share_very_long_sums(on, name, format):
+    def long_sums(dtype):
+        net = Layers()
+        return net, [net.dense(net.image((2, 10240), dtype), 5)]
+
+    plan = Case(long_sums, format).check(on(name, compute_units=16))
+    assert any("5x2x5 over 1x2048" in workload.signature for workload in workloads(plan))
+
+
 @pytest.mark.parametrize("outlier", [np.nan, np.inf, 1e12, 5e36])
 def test_winograd_keeps_an_outlier_inside_the_windows_that_hold_it(on, outlier):
     case = Case(patches, "float32")

@@ -111,11 +111,6 @@ class Body:
         code = expression.replace("$", vector_suffix(width)).format(*(each.widened(width) for each in operands))
         return self.bind(code, type, width)
 
-    def compute_by_lane(self, type: str, expression: str, *operands: Value) -> Value:
-        """For an expression that is valid for scalars only."""
-        width = max(operand.width for operand in operands)
-        return self.vector([self.compute(type, expression, *(x.part(i) for x in operands)) for i in range(width)])
-
     def convert(self, value: Value, type: str) -> Value:
         return value if value.type == type else self.compute(type, f"convert_{type}$({{0}})", value)
 

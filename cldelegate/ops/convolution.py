@@ -113,7 +113,7 @@ def fully_connected(node: Node, lowering: Lowering) -> None:
     require(bias is None or bias.size == columns, "its bias does not match its weights")
     require(source.dtype == output.dtype, "its input and output differ in type")
     layer = Layer(lowering, source, weights, bias, output)
-    layer.contract(lambda each: lowering.reshaped(each, (1, columns, 1, depth)), Product(source.size // depth, columns))
+    layer.multiply(source.size // depth, columns)
     rounding = Rounding.WIDE if weights.dtype == np.int16 else Rounding.AS_DOUBLE
     layer.finish(node.options["fused_activation_function"], rounding)
 

@@ -60,18 +60,28 @@ class Pool:
         self, lowering: Lowering, fold: Fold, dtype: DTypeLike, fill: float, key: Callable[..., Value] | None = None
     ) -> Tensor:
         """Like `Folding.fold`. Taps outside the image hold `fill`."""
-        source, totals = self.source, temporary(self.output.shape, dtype)
+        source = self.source
         if self.output.shape[1:3] == (1, 1) and (self.rows.taps, self.columns.taps) == source.shape[1:3]:
             return Folding(source, (1, 2), self.output).fold(lowering, fold, dtype, key)
 
-        def term(scope: Scope, index: Index, tap: Index) -> Value:
-            image, y, x, channel = unravel(index, totals.shape)
-            down, across = divmod(tap, self.columns.taps)
-            at = [image, self.rows.start(y) + down, self.columns.start(x) + across, channel]
-            value = scope.load_padded(source, at, literal(fill, register_type(source)), (1, 2))
-            return key(scope, value, tap) if key else value
+        def folded(image: Tensor, rows: Span, columns: Span, height: int, key: Callable[..., Value] | None) -> Tensor:
+            totals = temporary((image.shape[0], height, *self.output.shape[2:]), dtype)
 
-        return lowering.reduce([source], totals, self.rows.taps * self.columns.taps, term, fold, source.shape[3])
+            def term(scope: Scope, index: Index, tap: Index) -> Value:
+                batch, y, x, channel = unravel(index, totals.shape)
+                down, across = divmod(tap, columns.taps)
+                at = [batch, rows.start(y) + down, columns.start(x) + across, channel]
+                value = scope.load_padded(image, at, literal(fill, register_type(image)), (1, 2))
+                return key(scope, value, tap) if key else value
+
+            return lowering.reduce([image], totals, rows.taps * columns.taps, term, fold, image.shape[3])
+
+        rows, columns, (_, height, width, _) = self.rows, self.columns, self.output.shape
+        # Large windows that overlap share the folds of their lines.
+        if key is None and 2 * (rows.stride * columns.taps + rows.taps) <= rows.taps * columns.taps:
+            lines = folded(source, Span(rows.extent, 1, 1, 0), columns, rows.extent, None)
+            return folded(lines, rows, Span(width, 1, 1, 0), height, None)
+        return folded(source, rows, columns, height, key)
 
     def covered(self, scope: Scope, index: Index) -> Value:
         """How many taps lie inside the image."""

@@ -14,8 +14,9 @@ from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Tensor
 from cldelegate.ops.lowering import Lowering, temporary
 from cldelegate.ops.quantization import activation_bounds, clamped, fixed_point, grid
+from cldelegate.ops.reduce import SUM, Folding
 from cldelegate.ops.registry import require
-from cldelegate.workloads.addressing import Addressing, Window
+from cldelegate.workloads.addressing import Addressing, Product, Window
 from cldelegate.workloads.contraction import Contraction, Operands
 from cldelegate.workloads.cpu_contraction import CpuContraction
 from cldelegate.workloads.depthwise import Depthwise
@@ -25,6 +26,7 @@ from cldelegate.workloads.winograd import InputTransform, OutputTransform, worth
 
 FORMATS = {("float32", "float32"), ("int8", "int8"), ("uint8", "uint8"), ("int16", "int8"), ("int16", "int16")}
 LARGEST_SPLIT_WEIGHT = 2.0**127  # rounding it up cannot overflow
+SHORTEST_PART = 2048  # terms; a shorter one saves less than adding the parts costs
 HALF_RANGE = (2.0**-10, 65504.0)  # for the largest weight of a layer
 
 
@@ -98,6 +100,27 @@ class Layer:
         operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch)
         lowering.add((CpuContraction if is_cpu else Contraction)(operands, self._sums, addressing, engine))
 
+    def multiply(self, rows: int, columns: int) -> None:
+        """By a matrix of weights, [columns, depth]. A few very long sums are cut into parts, for more work-groups."""
+        lowering, depth = self._lowering, self._weights.shape[1]
+        idle = lowering.target.compute_units // (ceil_div(rows, 16) * ceil_div(columns, 16))
+        parts = max((n for n in range(4, min(idle, depth // SHORTEST_PART) + 1) if depth % (16 * n) == 0), default=1)
+        if parts == 1:
+            self.contract(lambda x: lowering.reshaped(x, (1, columns, 1, depth)), Product(rows, columns))
+            return
+
+        def matrices(weights: Tensor) -> Tensor:
+            return lowering.transposed(lowering.reshaped(weights, (columns, parts, 1, depth // parts)), (1, 0, 2, 3))
+
+        inner = Layer(lowering, self._input, self._weights, None, temporary((rows, parts, columns), self._output.dtype))
+        inner.contract(matrices, Window.pointwise(rows, columns, parts))
+        totals = Folding(inner._sums, [1], self._sums).fold(lowering, SUM, self._sums.dtype)
+        if (bias := self._offsets(columns, None)) is None:
+            lowering.alias(totals, self._sums)
+        else:
+            addends = [totals, lowering.reshaped(bias, (columns,))]
+            lowering.pointwise(addends, self._sums, lambda scope, x, y: SUM.combined(scope, x, y), cost=1)
+
     def convolve_by_winograd(self, window: Window) -> bool:
         """Whether it did. Only a CPU gains by it, and only floats allow it."""
         lowering, source, weights = self._lowering, self._input, self._weights.data
@@ -108,13 +131,8 @@ class Layer:
         at_points = np.tensordot(np.kron(*[patches.matrices[1]] * 2), weights.reshape(9, window.columns, 1, -1), 1)
         inputs = lowering.add(InputTransform(source, patches))
         outputs = temporary((patches.count, patches.points, window.columns), source.dtype)
-        product, size = (
-            Layer(lowering, inputs, Tensor.constant(at_points, np.float32), None, outputs),
-            (1, patches.count),
-        )
-        product.contract(
-            lambda x: x, Window(1, size, size, (1, 1), (1, 1), (1, 1), (0, 0), window.columns, patches.points)
-        )
+        product = Layer(lowering, inputs, Tensor.constant(at_points, np.float32), None, outputs)
+        product.contract(lambda x: x, Window.pointwise(patches.count, window.columns, patches.points))
         direct, bias = Tensor.constant(weights.swapaxes(2, 3)), self._offsets(window.columns, None)
         lowering.add(OutputTransform(product._sums, source, direct, bias, self._sums, patches))
         return True
@@ -150,12 +168,13 @@ class Layer:
         real = product.astype(np.float64) / grid(output).scale
         require(real.size in (1, output.shape[-1]), "the weights' scales are not for the output's channels")
         multiplier, exponent = fixed_point(real)
-        has_negatives, cost = int(bounds[0] < grid(output).zero_point), 40 if rounding is Rounding.AS_DOUBLE else 11
+        has_negatives, cost, estimates = int(bounds[0] < grid(output).zero_point), 11, []
         if rounding is Rounding.AS_DOUBLE:
             fraction, exponent = np.frexp(real)
             require(np.all(exponent < 31), "the output's scale is too small")
-            expression, multiplier = "rescale_as_double({0}, {1}, {2})", (fraction * 2**53).astype(np.int64)
-            exponent = np.minimum(53 - exponent, 127)
+            expression = "rescale_by_estimate$(convert_float$({0}) * {3}, convert_long$({0}), {1}, {2})"
+            multiplier, exponent = (fraction * 2**53).astype(np.int64), np.minimum(53 - exponent, 127)
+            estimates = [Tensor.constant(real, np.float32)]
         elif rounding is Rounding.WIDE:
             require(np.all(exponent < 8), "the output's scale is too small")
             expression = "rescale_wide$(convert_long$({0}), {1}, {2})"
@@ -169,13 +188,11 @@ class Layer:
             expression = "rescale$(convert_int$({0}), {1}, {2})"
 
         def requantized(scope: Scope, *operands: Value) -> Value:
-            compute = scope.compute_by_lane if rounding is Rounding.AS_DOUBLE else scope.compute
             zero = scope.number(grid(output).zero_point, "int", output)
-            return clamped(
-                scope, scope.compute("int", "{0} + {1}", compute("int", expression, *operands), zero), bounds
-            )
+            steps = scope.compute("int", expression, *operands)
+            return clamped(scope, scope.compute("int", "{0} + {1}", steps, zero), bounds)
 
-        constants = [Tensor.constant(multiplier), Tensor.constant(exponent, np.int32)]
+        constants = [Tensor.constant(multiplier), Tensor.constant(exponent, np.int32), *estimates]
         lowering.pointwise([self._sums, *constants], output, requantized, cost)
 
     def _largest_sum(self) -> float:

@@ -71,6 +71,11 @@ class Window:
     columns: int
     batches: int = 1
 
+    @classmethod
+    def pointwise(cls, rows: int, columns: int, groups: int) -> Window:
+        """[rows, groups, depth] to [rows, groups, columns], with a matrix for each group."""
+        return cls(1, (1, rows), (1, rows), (1, 1), (1, 1), (1, 1), (0, 0), columns, groups)
+
     @property
     def rows(self) -> int:
         return self.images * math.prod(self.output_size)

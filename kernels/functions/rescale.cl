@@ -60,7 +60,11 @@ int$ rescale_wide$(long$ x, int$ multiplier, int$ exponent) {
 {# round((double)x * m) without doubles, for m = mantissa * 2^-shift with a mantissa of 53 bits and 1 < shift < 128.
    The 128-bit product is rounded to 53 bits first, as the double would be. The result saturates at 2^30. #}
 {% macro rescale_as_double(dialect, width) %}
-int rescale_as_double(long x, long mantissa, int shift) {
+int$ rescale_as_double$(long$ x, long$ mantissa, int$ shift) {
+{% if width > 1 %}
+  {% set half = "rescale_as_double" ~ (width // 2 if width > 2 else "") %}
+    return (int$)({{ half }}(x.lo, mantissa.lo, shift.lo), {{ half }}(x.hi, mantissa.hi, shift.hi));
+{% else %}
     ulong high = mul_hi(abs(x), (ulong)mantissa), low = abs(x) * (ulong)mantissa;
     const int excess = (high ? 128 - (int)clz(high) : 64 - (int)clz(low)) - 53;
     if (excess > 0) {
@@ -72,5 +76,16 @@ int rescale_as_double(long x, long mantissa, int shift) {
     const ulong doubled = kept >= 64 ? high >> (kept - 64) : high >> kept ? 1UL << 31 : high << (64 - kept) | low >> kept;
     const int magnitude = (int)((min(doubled, 1UL << 31) + 1) >> 1);
     return x < 0 ? -magnitude : magnitude;
+{% endif %}
+}
+{% endmacro %}
+
+{# The same up to 2^17, from an estimate of x * m that is off by three float roundings: only a near tie needs more. #}
+{% macro rescale_by_estimate(dialect, width) %}
+int$ rescale_by_estimate$(float$ estimate, long$ x, long$ mantissa, int$ shift) {
+    estimate = clamp(estimate, (float$)-0x1p17f, (float$)0x1p17f);
+    const float$ nearest = rint(estimate);
+    const int$ is_close = 0.5f - fabs(estimate - nearest) <= fabs(estimate) * 0x1p-22f;
+    return {{ "any" if width > 1 }}(is_close) ? rescale_as_double$(x, mantissa, shift) : convert_int$(nearest);
 }
 {% endmacro %}
