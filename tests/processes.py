@@ -4,9 +4,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
-
-import cldelegate
 
 PATIENCE = 240  # seconds after which a process counts as hung
 # `answer` needs no reader or planner, so that tests can see what a start imports.
@@ -33,8 +30,7 @@ def check():
 
 def start(code, model_path, **environment):
     """A variable that is None is left out."""
-    paths = os.pathsep.join([str(Path(cldelegate.__file__).parents[1]), str(Path(__file__).parent)])
-    merged = os.environ | {"PYTHONPATH": paths, "MODEL": model_path} | environment
+    merged = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "MODEL": model_path} | environment
     return subprocess.Popen(
         [sys.executable, "-c", PRELUDE + textwrap.dedent(code)],
         env={name: str(value) for name, value in merged.items() if value is not None},
