@@ -88,10 +88,11 @@ class Case:
         self.model = self.net.model(outputs)
 
     def plan(self, target):
-        return targets.plan_for(self.model, target, precision=self.precision)
+        return targets.plan_for(self.model, targets.all_half(target), precision=self.precision)
 
     def check(self, device, repeats=1):
         """Runs all on the device, and returns the plan. Each repeat runs other inputs and then the first again."""
+        device = device.with_target(targets.all_half(device.target))
         interpreter = Interpreter(model_content=self.model, device=device, precision=self.precision)
 
         def checked_run(inputs):

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from builder import run_interpreter, run_litert
 from random_graphs import RandomGraph
-from targets import TARGETS, ranked
+from targets import TARGETS, all_half, ranked
 
 from cldelegate import Interpreter
 
@@ -24,7 +24,7 @@ class Trial:
         target = ranked(TARGETS.get(name, device.target), rank)
         if name != "own":
             target = dataclasses.replace(target, compute_units=graph.pick([1, 2, 3, 16, 100]))
-        self.device, self.precision = device.with_target(target), graph.pick(["fp32"] * 4 + ["fp16"])
+        self.device, self.precision = device.with_target(all_half(target)), graph.pick(["fp32"] * 4 + ["fp16"])
         self.label = f"seed {seed}, {steps} steps, on {name} at rank {rank} in {self.precision}"
 
     def check(self):

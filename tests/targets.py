@@ -30,6 +30,11 @@ def ranked(target, rank):
     return dataclasses.replace(target, choices=(("*", rank),))
 
 
+def all_half(target):
+    """Under precision="fp16" even the smallest layer is in half precision."""
+    return dataclasses.replace(target, least_half_gain=0)
+
+
 def plan_for(model, target, **options):
     model = read_model(model)
     return make_plan(model, 0, [tensor.shape for tensor in model.subgraphs[0].inputs], target, **options)

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import small_models as models
+import targets
 from builder import Builder, run_interpreter, run_litert
 from small_models import assert_right, values
 
@@ -103,7 +104,8 @@ def test_errors_name_the_operator(device):
 
 def test_a_float16_overflow_repeats_the_run_in_float32(gpu_like_device, builds):
     model = models.convolutions()
-    interpreter = Interpreter(model_content=model, device=gpu_like_device, precision="fp16")
+    device = gpu_like_device.with_target(targets.all_half(gpu_like_device.target))
+    interpreter = Interpreter(model_content=model, device=device, precision="fp16")
     for scale, precision, tolerance in (1, "fp16", 1e-2), (1e5, "fp32", 1e-5), (1, "fp32", 1e-5):
         inputs = [values(SIZES[0]) * np.float32(scale)]
         [got], [wanted] = run_interpreter(interpreter, inputs), run_litert(model, inputs)

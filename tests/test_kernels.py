@@ -11,7 +11,7 @@ import pytest
 from builder import run_interpreter, run_litert
 from kernel_models import MODELS, Case, assert_close, block, deep_sums, patches, reductions, windows
 from layers import FORMATS, Layers
-from targets import TARGETS, launches, ranked, tile_parameters, workloads
+from targets import TARGETS, all_half, launches, plan_for, ranked, tile_parameters, workloads
 
 from cldelegate import Interpreter
 from cldelegate.codegen.target import KIB, DeviceFacts, choose_target
@@ -51,6 +51,7 @@ def check_first_with(feature, case, device):
 
 
 def run_on(device, model, inputs, **options):
+    device = device.with_target(all_half(device.target))
     interpreter = Interpreter(model_content=model, device=device, allow_fallback=False, **options)
     return run_interpreter(interpreter, inputs), interpreter
 
@@ -232,6 +233,15 @@ class TestRange:
         got, interpreter = run_on(on(name), model, inputs, precision="fp16")
         assert_close(got, run_litert(model, inputs))
         assert interpreter.plan_summary()["precision"] == "fp32" or on(name).target.is_cpu
+
+
+@pytest.mark.parametrize(("units", "halves"), [(2, [True, False]), (200, [False, False])])
+def test_fp16_is_only_for_layers_that_gain_by_it(units, halves):
+    net = Layers()
+    model = net.model([net.convolution(net.image((1, size, size, 16), "float32"), 16) for size in (64, 4)])
+    plan = plan_for(model, dataclasses.replace(TARGETS["matrix"], compute_units=units), precision="fp16")
+    products = sorted((each for each in workloads(plan) if "contraction" in each.kind), key=lambda x: -x.operations)
+    assert ["matrix float16" in each.signature for each in products] == halves
 
 
 @pytest.mark.parametrize("name", ["own", "generic", "matrix"])

@@ -11,6 +11,7 @@ KIB = 1024
 FIRST_CACHE_BYTES, SECOND_CACHE_BYTES, THIRD_CACHE_BYTES = 32 * KIB, 512 * KIB, 4096 * KIB
 # Dialects for compilers that are built on Clang: its longer vectors, and two ways to reach the 8-bit dot instruction.
 X86, VNNI_ASSEMBLY, VNNI_INTRINSIC = "x86", "x86 vnni assembly", "x86 vnni intrinsic"
+MATRIX_HALF_GAIN = 1 / 400  # cycles that one product saves when its operands need no splitting
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Target:
     load_latency: int = 450  # of a load that misses the first cache
     fetch_cycles: float = 2  # for each instruction, the first time
     bytes_per_cycle: float = 32  # to and from the cache that all units share
+    least_half_gain: float = 225  # for which a layer gives up float32; less is lost in the latency of its loads
 
     @property
     def is_cpu(self) -> bool:
@@ -72,6 +74,11 @@ class Target:
     def cycles(self, instructions: float, loads: float) -> float:
         """For which a GPU's compute unit is busy while every work-item of a group does this much."""
         return max(instructions / 4, loads * 4) * self.group_size / 32
+
+    def gains_from_half(self, operands: int, products: int) -> bool:
+        """Whether a layer that loads this many values, for this many products, is faster in half precision."""
+        saved = 2 * operands / self.bytes_per_cycle + products * MATRIX_HALF_GAIN * self.matrix_tiles
+        return not self.is_cpu and saved >= self.least_half_gain * self.compute_units
 
     def portable(self) -> Target:
         """This target with nothing that OpenCL C 1.2 does not promise."""

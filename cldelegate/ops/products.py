@@ -66,7 +66,8 @@ class Layer:
         lowering, input, zero, factor = self._lowering, self._input, self._input_zero, 0
         if self.is_float:
             weights = matrices(self._weights)
-            if self._wants_half and HALF_RANGE[0] <= self._largest_weight <= HALF_RANGE[1]:
+            products = self._output.size * addressing.taps * weights.shape[3]
+            if self._wants_half(products) and HALF_RANGE[0] <= self._largest_weight <= HALF_RANGE[1]:
                 weights = Tensor.constant(weights.data, np.float16)
         elif input.dtype == np.int16 or not self._is_constant:
             input, zero = lowering.shifted(input, -zero, np.int16), 0
@@ -142,7 +143,7 @@ class Layer:
         weights = self._weights if channel_axis == 3 else lowering.transposed(self._weights, (3, 1, 2, 0))
         weights, correction = lowering.reshaped(weights, weights.shape[1:]), None
         if self.is_float:
-            input = self._narrowed(input) if self._wants_half else input
+            input = self._narrowed(input) if self._wants_half(products=0) else input
         else:
             weights = lowering.shifted(weights, -self._weight_zero, np.int32)
             if weights.data is None or not self._is_constant:
@@ -206,9 +207,10 @@ class Layer:
     def _is_constant(self) -> bool:
         return self._weights.data is not None and (self._bias is None or self._bias.data is not None)
 
-    @property
-    def _wants_half(self) -> bool:
-        return self._lowering.half and not self._lowering.target.is_cpu
+    def _wants_half(self, products: int) -> bool:
+        """`products` are those that a matrix unit could take."""
+        operands = self._input.size + self._weights.size
+        return self._lowering.half and self._lowering.target.gains_from_half(operands, products)
 
     def _narrowed(self, source: Tensor) -> Tensor:
         half = temporary(source.shape, np.float16)
