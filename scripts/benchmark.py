@@ -97,6 +97,17 @@ def measure(runtime: str, path: Path, precision: Any) -> float:
     return median_microseconds(through_interpreter(interpreter, inputs))
 
 
+def timed(processes: ProcessPoolExecutor, runtime: str, path: Path, precision: str) -> dict[str, float]:
+    """Empty where a peer cannot run the model, or has no GPU."""
+    try:
+        return {"us": processes.submit(measure, runtime, path, precision).result()}
+    except RuntimeError as error:
+        if runtime == OURS:
+            raise
+        typer.echo(f"{runtime} cannot run {path}: {' '.join(str(error).split())}", err=True)
+        return {}
+
+
 def main(
     models: list[Path],
     peers: Annotated[
@@ -110,12 +121,13 @@ def main(
     print(f"{precision:36}" + "".join(f"{runtime:>12}" for runtime in runtimes))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as processes:
         for path in models:
-            row = {name: {"us": processes.submit(measure, name, path, precision).result()} for name in runtimes}
-            print(f"{path.stem[:36]:36}" + "".join(f"{cell['us']:12.0f}" for cell in row.values()), flush=True)
+            row = {name: timed(processes, name, path, precision) for name in runtimes}
+            cells = (f"{cell['us']:12.0f}" if cell else f"{'-':>12}" for cell in row.values())
+            print(f"{path.stem[:36]:36}" + "".join(cells), flush=True)
             rows[path.stem] = row
     for peer in runtimes[1:]:
-        ratios = [row[peer]["us"] / row[OURS]["us"] for row in rows.values()]
-        print(f"{peer} / {OURS}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
+        if ratios := [row[peer]["us"] / row[OURS]["us"] for row in rows.values() if row[peer]]:
+            print(f"{peer} / {OURS}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}")
     if json_file:
         json_file.write_text(json.dumps(rows, indent=1))
 
