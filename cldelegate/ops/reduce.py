@@ -13,6 +13,7 @@ from cldelegate.codegen.body import Value, literal
 from cldelegate.codegen.index import Index, ravel, unravel, variable
 from cldelegate.codegen.operations import Formula
 from cldelegate.codegen.scope import Scope, register_type
+from cldelegate.codegen.target import Target
 from cldelegate.graph import Node, Tensor
 from cldelegate.ops.lowering import Lowering, temporary
 from cldelegate.ops.quantization import (
@@ -30,6 +31,7 @@ from cldelegate.workloads.reduction import Fold
 
 SUM = Fold("{0} + {1}", 0)
 PRODUCT = Fold("{0} * {1}", 1)
+MANY_TERMS = 1024
 
 
 def extreme(dtype: DTypeLike, largest: bool = True, start: float | None = None) -> Fold:
@@ -58,8 +60,22 @@ class Folding:
         at = [next(coordinates[is_folded]) for is_folded, _ in self._runs]
         return scope.load(self.source, ravel(at, [extent for _, extent in self._runs]))
 
+    def _terms_abreast(self, target: Target) -> int:
+        """How many adjacent terms a CPU should fold apart, where a few columns would not fill its vectors."""
+        if not target.is_cpu or not 1 < self.columns < target.vector_width or self.count < MANY_TERMS:
+            return 1
+        length = self._runs[-2][1]
+        return next((n for n in range(target.vector_width, 2 * target.vector_width) if length % n == 0), 1)
+
     def fold(self, lowering: Lowering, fold: Fold, dtype: DTypeLike, key: Callable[..., Value] | None = None) -> Tensor:
         """Of the elements, or of key(scope, element, its number among the terms)."""
+        if key is None and (abreast := self._terms_abreast(lowering.target)) > 1:
+            *outer, (_, length), _ = self._runs
+            shape = [*(extent for _, extent in outer), length // abreast, abreast * self.columns]
+            axes = [axis for axis, (is_folded, _) in enumerate(self._runs) if is_folded]
+            parts = temporary((self.output.size // self.columns, abreast, self.columns), dtype)
+            parts = Folding(lowering.reshaped(self.source, shape), axes, parts).fold(lowering, fold, dtype)
+            return Folding(parts, [1], self.output).fold(lowering, fold, dtype)
         totals = temporary(self.output.shape, dtype)
 
         def term(scope: Scope, index: Index, k: Index) -> Value:
