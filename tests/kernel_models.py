@@ -65,6 +65,8 @@ def moves(dtype):
     return net, [
         net.op("CONCATENATION", [pooled, padded], axis=3),
         net.op("TRANSPOSE", [x, [0, 3, 1, 2]]),
+        net.op("TRANSPOSE", [padded, [0, 3, 1, 2]]),
+        net.op("TRANSPOSE", [net.image((21, 19), dtype), [1, 0]]),
         net.op("SPACE_TO_BATCH_ND", [x, [2, 3], [[1, 0], [0, 0]]]),
     ]
 

@@ -115,6 +115,28 @@ def test_a_chain_passes_on_rows_of_one_element(on, format):
     assert [workload.kind for workload in workloads(plan)] == ["contraction+contraction"]
 
 
+@pytest.mark.parametrize(("name", "format"), [("cpu4", "float32"), ("cpu8", "int8"), ("cpu16", "int16")])
+def test_a_cpu_transposes_several_rows_together(on, name, format):
+    def layouts(dtype):
+        net = Layers()
+        first = net.op("TRANSPOSE", [net.image((1, 41, 47, 19), dtype), [0, 3, 1, 2]])
+        last = net.op("TRANSPOSE", [net.image((3, 10, 7, 13), dtype), [0, 2, 3, 1]])
+        return net, [first, net.convolution(last, 16)]
+
+    assert min(tile_parameters(Case(layouts, format).check(on(name)), "run")) > 1
+
+
+@pytest.mark.parametrize(("name", "format"), [("cpu4", "uint8"), ("cpu8", "float32"), ("cpu16", "int8")])
+def test_a_cpu_fills_its_vectors_to_fold_a_few_channels(on, name, format):
+    def colours(dtype):
+        net = Layers()
+        x = net.image((4, 2, 20, 18, 3), dtype)
+        return net, [net.rescaling("MEAN", [x, [0, 2, 3]], x), net.op("REDUCE_MAX", [x, [0, 1, 2, 3]])]
+
+    plan = Case(colours, format).check(on(name))
+    assert not any(re.search(r"x3 of \d{3}", workload.signature) for workload in workloads(plan))
+
+
 @pytest.mark.parametrize(
     ("name", "format"), [("own", "int8"), ("matrix", "uint8"), ("mali", "int16"), ("amd", "float32")]
 )

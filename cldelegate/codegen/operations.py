@@ -37,6 +37,7 @@ class Formula(Operation):
     aligned: tuple[Tensor, ...] = ()  # the inputs that are read only at the output's own index
     loads: int = 1  # of each other input, for one element
     cost: int = 2  # roughly, instructions for one element
+    transposes: bool = False  # what is adjacent in its input lies in adjacent rows of its output
 
 
 class Narrowing(Formula):

@@ -134,7 +134,12 @@ class Lowering:
         if source.data is not None:
             return Tensor.constant(source.data.transpose(order))
         output = temporary([source.shape[axis] for axis in order], source.dtype)
-        return self.view(source, output, lambda x: [x[list(order).index(axis)] for axis in range(len(order))])
+
+        def value(scope: Scope, index: Index) -> Value:
+            at = unravel(index, output.shape)
+            return scope.load_at(source, [at[list(order).index(axis)] for axis in range(len(order))])
+
+        return self.add(Formula((source,), output, value, cost=0, transposes=len(order) - 1 in order[-2:-1]))
 
     def extended(self, source: Tensor, shape: Sequence[int], fill: int = 0) -> Tensor:
         """Padded at the end of each axis."""

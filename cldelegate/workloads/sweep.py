@@ -11,6 +11,8 @@ from cldelegate.codegen.operations import Formula, Kernel, Tiling
 from cldelegate.codegen.scope import Scope
 from cldelegate.codegen.target import Target
 
+TRANSPOSED_ROWS = 8  # more would evict each other from a CPU's first cache, where their pitch is a power of two
+
 
 def ceil_div(count: int, divisor: int) -> int:
     return -(-count // divisor)
@@ -76,6 +78,10 @@ class Sweep(Kernel):
         """The fewest adjacent rows that whole runs cover, and those runs."""
         return run, 1
 
+    def splits_rows(self, run: int) -> bool:
+        """Whether a CPU's tile may be a part of one run."""
+        return run == 1
+
     def _cpu_tilings(self, target: Target, finish_cost: int, tile_rows: int | None) -> Iterator[Tiling]:
         """A tile is some stretches, or a part of a long row."""
         width = vector_width(self.columns, target)
@@ -84,11 +90,11 @@ class Sweep(Kernel):
             (rows, runs), effort = self.stretch(run), self.effort(run, spread, 1)
             cycles = max(effort.instructions / 3, effort.loads / 2) + run * (finish_cost + 1) / 3
             sizes = tile_sizes(self.rows, rows, target) if tile_rows is None else [tile_rows] * (tile_rows % rows == 0)
-            options: list[tuple[int | None, int]] = [(size, size // rows * runs * vectors) for size in sizes]
-            if tile_rows is None and run == 1 and self.rows < 16 * target.compute_units:
+            options: list[tuple[int | None, int]] = [(size, ceil_div(size, rows) * runs * vectors) for size in sizes]
+            if tile_rows is None and self.splits_rows(run) and self.runs(run) < 16 * target.compute_units:
                 options += [(None, units) for units in tile_sizes(vectors, 1, target) if units < vectors]
             for size, units in options:
-                tiles = ceil_div(self.rows, size) if size else self.rows * ceil_div(vectors, units)
+                tiles = ceil_div(self.rows, size) if size else self.runs(run) * ceil_div(vectors, units)
                 output_bytes = self.rows * self.columns * self.stored_itemsize / tiles
                 yield Tiling(
                     SweepChoice(run, spread, units),
@@ -165,10 +171,24 @@ class Map(Sweep):
             self.columns = size  # rows mean nothing to it, and would only shorten the vectors
         self.rows = size // self.columns
         self.operations = size
+        self._transposes = formula.transposes and target.is_cpu
 
     @property
     def signature(self) -> str:
-        return f"map {self.output.dtype} {self.rows}x{self.columns} cost {self.formula.cost}"
+        return (
+            f"map {self.output.dtype} {self.rows}x{self.columns} cost {self.formula.cost}{' across' * self._transposes}"
+        )
+
+    def variants(self, target: Target) -> Iterator[tuple[int, int]]:
+        yield 1, 1
+        if self._transposes and self.rows > 1:  # several rows together, while the cache lines that they share are near
+            yield ceil_div(self.rows, ceil_div(self.rows, TRANSPOSED_ROWS)), 1
+
+    def runs(self, run: int) -> int:
+        return ceil_div(self.rows, run)
+
+    def splits_rows(self, run: int) -> bool:
+        return True
 
     def effort(self, run: int, spread: int, width: int) -> Effort:
-        return Effort(10 + self.formula.cost * width, self.formula.loads * max(1, len(self.inputs)))
+        return Effort(10 + run * self.formula.cost * width, run * self.formula.loads * max(1, len(self.inputs)))
