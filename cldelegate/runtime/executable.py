@@ -31,26 +31,26 @@ class Executable:
 
     def __init__(self, plan: Plan, device: Device | None, shared: SharedBuffers, cpu_options: CpuOptions) -> None:
         self.plan = plan
-        self._slots: dict[int, HostSlot] = {}
+        self.slots: dict[int, HostSlot] = {}
         self._buffers: dict[str, Buffer] = {}
         self._queue: cl.CommandQueue | None = None
         on_device = any(isinstance(step, DeviceStep) for step in plan.steps)
         device_runs = iter(self._prepare_device(device, shared) if on_device else ())
         for key, slot in plan.slots.items():
-            if key not in self._slots:
+            if key not in self.slots:
                 loose = slot.dynamic or np.dtype(slot.dtype).kind in "SO"
-                self._slots[key] = (LooseSlot if loose else HostSlot)(np.zeros(slot.shape, slot.dtype))
+                self.slots[key] = (LooseSlot if loose else HostSlot)(np.zeros(slot.shape, slot.dtype))
         for key, value in plan.constants.items():
             self.write(key, value)
         self._runs = [
-            _CpuRun(step, cpu_options, self._slots) if isinstance(step, CpuStep) else next(device_runs)
+            _CpuRun(step, cpu_options, self.slots) if isinstance(step, CpuStep) else next(device_runs)
             for step in plan.steps
         ]
-        self._fault = self._slots[plan.fault].array.reshape(-1).data if on_device and plan.fault is not None else None
+        self._fault = self.slots[plan.fault].array.reshape(-1).data if on_device and plan.fault is not None else None
 
     def write(self, key: int, value: np.ndarray) -> None:
         """Copies a value of the slot's shape and type."""
-        self._slots[key].write(value)
+        self.slots[key].write(value)
 
     def run(self) -> None:
         try:
@@ -64,11 +64,11 @@ class Executable:
 
     def read(self, key: int) -> np.ndarray:
         """The value, in an array that no later call changes."""
-        return self._slots[key].read()
+        return self.slots[key].read()
 
     def view(self, key: int) -> np.ndarray:
         """The slot's own memory, which may be written until the next run."""
-        return self._slots[key].view()
+        return self.slots[key].view()
 
     def reset_variables(self) -> None:
         """Clears recurrent state. The plan's own variables are resources, which LiteRT never resets either."""
@@ -98,7 +98,7 @@ class Executable:
             return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
 
         wiring = Wiring(plan, queue, self._buffers)
-        self._slots |= wiring.slots
+        self.slots |= wiring.slots
         limit = CPU_OPERATIONS_PER_WAIT if device.facts.kind == "cpu" else GPU_OPERATIONS_PER_WAIT
         steps = [step for step in plan.steps if isinstance(step, DeviceStep)]
         queues = [queue.immediate if _is_brief(step) else queue.cl for step in steps]
@@ -108,7 +108,8 @@ class Executable:
                 enqueue_nd_range_kernel(queue.cl, *bind(launch))
         finally:
             queue.cl.finish()  # drivers allocate lazily, so this is also where a lack of memory shows
-        return [_DeviceRun(*parts) for parts in zip(queues, batches, wiring.traffic, strict=True)]
+        waits = [each is queue.cl for each in queues]  # on the caller's thread, a launch returns when it is done
+        return [_DeviceRun(*parts) for parts in zip(queues, batches, wiring.traffic, waits, strict=True)]
 
     def _abandon_run(self) -> None:
         """Leaves no kernel running on memory that may now be freed, and no fault for the next run to find."""
@@ -140,8 +141,10 @@ def _batches(launches: Sequence[Launch], limit: int) -> list[list[Launch]]:
 class _DeviceRun:
     """Uploads, launches and downloads. All but the longest have one batch of launches, and so one wait."""
 
-    def __init__(self, queue: cl.CommandQueue, batches: list[list[BoundLaunch]], traffic: Traffic) -> None:
-        self._queue = queue
+    def __init__(
+        self, queue: cl.CommandQueue, batches: list[list[BoundLaunch]], traffic: Traffic, must_wait: bool = True
+    ) -> None:
+        self._queue, self._must_wait = queue, must_wait
         *self._early_batches, self._launches = batches
         self._uploads, self._copies = traffic.uploads, traffic.copies
         self._early_downloads, self._last_download = traffic.downloads[:-1], next(reversed(traffic.downloads), None)
@@ -158,7 +161,8 @@ class _DeviceRun:
         for kernel, items, group_size in self._launches:
             enqueue_nd_range_kernel(queue, kernel, items, group_size)
         if self._last_download is None:
-            queue.finish()
+            if self._must_wait:
+                queue.finish()
             for destination, source in self._copies:
                 destination[...] = source
         elif self._early_downloads:

@@ -92,7 +92,7 @@ class Subgraph:
         with self.lock:
             if type(value) is not np.ndarray or self._writable.get(index) != (value.shape, value.dtype):
                 value = self._checked_value(index, value)
-            self._executable.write(index, value)  # type: ignore[union-attr]  # nothing is writable without one
+            self._executable.slots[index].write(value)  # type: ignore[union-attr]  # nothing is writable without one
 
     def invoke(self) -> None:
         with self.lock:
@@ -112,8 +112,8 @@ class Subgraph:
     def get_tensor(self, index: int) -> np.ndarray:
         with self.lock:
             executable = self._executable
-            if executable is not None and not self._unfinished and index in executable.plan.slots and index >= 0:
-                return executable.read(index)
+            if executable is not None and not self._unfinished and index in executable.slots and index >= 0:
+                return executable.slots[index].read()
             constant = self._constant(index)
             return self._holder(index).read(index) if constant is None else constant
 
