@@ -106,6 +106,10 @@ class RandomGraph(Layers):
         options = self.pick([self._window(), self._activation()])
         return self.depthwise(self._as_image(x), self._pair(1, 2, 3, 3, 5), self.pick([1, 1, 1, 2, 3]), **options)
 
+    def grow_branches(self, x):
+        x = self._as_image(x)
+        return [self.pick([self.grow_convolution, self.grow_depthwise, self.grow_dense])(x) for _ in range(2)]
+
     def grow_transposed_convolution(self, x):
         strides = self._pair(1, 2, 2, 3)
         shape = self.pick(CHANNELS), self._pair(1, 2, 3, 4), strides, self.pick([SAME, VALID])

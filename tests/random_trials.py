@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from builder import run_interpreter, run_litert
 from random_graphs import RandomGraph
-from targets import TARGETS, all_half, ranked
+from targets import TARGETS, ranked
 
 from cldelegate import Interpreter
 
@@ -24,7 +24,9 @@ class Trial:
         target = ranked(TARGETS.get(name, device.target), rank)
         if name != "own":
             target = dataclasses.replace(target, compute_units=graph.pick([1, 2, 3, 16, 100]))
-        self.device, self.precision = device.with_target(all_half(target)), graph.pick(["fp32"] * 4 + ["fp16"])
+        # Under fp16, some graphs keep their smaller layers in float32.
+        target = dataclasses.replace(target, least_half_gain=graph.pick([0, 20, 60, 150]) / target.compute_units)
+        self.device, self.precision = device.with_target(target), graph.pick(["fp32"] * 3 + ["fp16"])
         self.label = f"seed {seed}, {steps} steps, on {name} at rank {rank} in {self.precision}"
 
     def check(self):
@@ -34,6 +36,7 @@ class Trial:
         inputs = graph.random_inputs()
         first = run_interpreter(interpreter, inputs)
         assert set(interpreter.plan_summary()["fallback_ops"]) <= {"CAST"}, interpreter.plan_summary()
+        precision = interpreter.plan_summary()["precision"]
         self._compare(first, inputs, self._tolerances(inputs))
         others = graph.random_inputs()
         places = [graph.generator.random(each.shape) < 2 / each.size for each in others]
@@ -49,7 +52,9 @@ class Trial:
         # The maximum of nothing but NaN is the lowest float, and sums of those overflow too.
         overflows = any((abs(x) == np.finfo(np.float32).max).any() for x in self._floats(with_nan).values())
         self._compare(run_interpreter(interpreter, with_nan), with_nan, tolerances, finite if overflows else ())
-        assert all(map(np.array_equal, first, run_interpreter(interpreter, inputs))), "results differ from run to run"
+        again = run_interpreter(interpreter, inputs)
+        if interpreter.plan_summary()["precision"] == precision:  # an overflow ends fp16 for good
+            assert all(map(np.array_equal, first, again)), "results differ from run to run"
         infinite = with_value(graph.pick([np.inf, -np.inf]))
         self._compare(run_interpreter(interpreter, infinite), infinite, tolerances, [with_nan, *finite])
 

@@ -266,6 +266,17 @@ def test_fp16_is_only_for_layers_that_gain_by_it(units, halves):
     assert ["matrix float16" in each.signature for each in products] == halves
 
 
+@pytest.mark.parametrize("name", ["generic", "matrix"])
+def test_layers_in_both_precisions_share_an_input(on, name):
+    net = Layers()
+    x = net.convolution(net.image((1, 6, 6, 16)), 16)
+    faint = net.constant(net.generator.uniform(-1e-5, 1e-5, (16, 1, 1, 16)), np.float32)  # too small for fp16
+    readers = [net.convolution(x, 16), net.depthwise(x), net.op("CONV_2D", [x, faint, np.zeros(16, np.float32)])]
+    rows = net.reshape(x, (1, 36, 16))
+    model, inputs = net.model([*readers, net.op("BATCH_MATMUL", [rows, rows], adj_y=True)]), net.random_inputs()
+    assert_close(run_on(on(name), model, inputs, precision="fp16")[0], run_litert(model, inputs), "fp16")
+
+
 @pytest.mark.parametrize("name", ["own", "generic", "matrix"])
 def test_integers_at_their_extremes(on, name):
     for format in FORMATS[1:]:

@@ -41,7 +41,7 @@ class Formula(Operation):
 
 
 class Narrowing(Formula):
-    """A float16 copy. Where nobody outside sees the input, that is stored in float16 instead."""
+    """A float16 copy. Where no reader needs the input in float32, that is stored in float16 instead."""
 
 
 @dataclass(eq=False)
@@ -78,6 +78,7 @@ class Kernel(Operation, ABC):
     row_input: Tensor | None = None  # an input of which each output row needs the same row and no other
     keeps_rows = True  # each of its rows is a stretch of its output, in order
     inlines_inputs = False  # it reads each element about once, and only through `Scope.load`
+    reads_words = False  # it takes its inputs as they lie in memory, so they must be stored in their own types
 
     @property
     @abstractmethod

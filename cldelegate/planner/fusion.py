@@ -66,11 +66,12 @@ def _without_aliases(operations: Sequence[Operation], visible: Collection[Tensor
     for operation in operations:
         if isinstance(operation, Alias):
             wiring.aliases[operation.output] = wiring.canonical(operation.inputs[0])
-    kept = {wiring.canonical(tensor) for tensor in visible}
+    read_as_words = (x for each in operations if isinstance(each, Kernel) and each.reads_words for x in each.inputs)
+    exact = {wiring.canonical(tensor) for tensor in (*visible, *read_as_words)}
     for operation in operations:
         if isinstance(operation, Narrowing):
             source = wiring.canonical(operation.inputs[0])
-            if source not in kept and source.data is None:
+            if source not in exact and source.data is None:
                 wiring.halves.add(source)
                 wiring.aliases[operation.output] = source
             else:

@@ -30,6 +30,7 @@ class Operands:
 
 class Contraction(Kernel):
     kind = "contraction"
+    reads_words = True
 
     def __init__(self, operands: Operands, output: Tensor, addressing: Addressing, engine: Engine) -> None:
         super().__init__(tuple(x for x in (operands.input, operands.weights, operands.bias) if x is not None), output)
