@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 STRING = np.dtype("S")
 

@@ -1,4 +1,5 @@
 # /// script
+# requires-python = ">=3.14"
 # dependencies = ["matplotlib", "typer"]
 # ///
 """Draws the times that benchmark.py saved.

@@ -1,5 +1,5 @@
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.14"
 # dependencies = ["mlxtend>=0.25", "pillow", "scikit-learn"]
 # ///
 """Draw the pictures in models/samples: `uv run scripts/sample_inputs.py`."""

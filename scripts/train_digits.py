@@ -1,5 +1,5 @@
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.14"
 # dependencies = ["keras>=3.16", "mediapipe>=1.5", "mlxtend>=0.25", "pillow", "scikit-learn", "tensorflow-cpu>=2.22"]
 # ///
 """Train the digit classifier and write models/digits_{f32,i8}.tflite: `uv run scripts/train_digits.py`."""

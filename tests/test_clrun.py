@@ -331,7 +331,7 @@ def test_json_has_no_nan():
 def test_devices_are_listed_or_advised(device, monkeypatch):
     assert [found["name"] for found in report("--list-devices")["devices"] if found["default"]] == [device.name]
     monkeypatch.setattr(devices, "list_devices", list)
-    assert "cldelegate[cpu]" in clrun("--list-devices").stdout
+    assert ".[cpu]" in clrun("--list-devices").stdout
 
 
 def test_a_run_imports_only_what_it_needs_and_hides_the_log_of_litert():

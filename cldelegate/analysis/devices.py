@@ -9,7 +9,7 @@ from cldelegate.runtime.devices import list_devices, select_device
 NO_DEVICE_ADVICE = """\
 There is no OpenCL device, so models run on LiteRT alone. To get one, install:
   for a GPU       its vendor's OpenCL driver: NVIDIA's driver, AMD's ROCm, intel-opencl-icd or mesa-opencl-icd
-  for an x86 CPU  pip install 'cldelegate[cpu]'
+  for an x86 CPU  the cpu extra, as in: pip install '.[cpu]' in the clone
   for any CPU     PoCL, as in: apt install pocl-opencl-icd"""
 
 

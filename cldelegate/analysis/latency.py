@@ -6,21 +6,19 @@ import math
 import time
 from collections.abc import Callable
 from statistics import median
-from typing import TypeVar
 
 from cldelegate.analysis.report import Latency
 
 QUICK_RUNS, QUICK_SECONDS = 20, 0.2
 
-Progress = Callable[[str, int, int | None], None]  # the activity, the steps done, and the steps in all if known
-T = TypeVar("T")
+type Progress = Callable[[str, int, int | None], None]  # the activity, the steps done, and the steps in all if known
 
 
 def silent(activity: str, done: int, total: int | None) -> None:
     """The progress callback of those who want none."""
 
 
-def timed(action: Callable[[], T]) -> tuple[T, float]:
+def timed[T](action: Callable[[], T]) -> tuple[T, float]:
     """The action's result, and the seconds that it took."""
     start = time.perf_counter()
     return action(), time.perf_counter() - start

@@ -18,7 +18,7 @@ from cldelegate.media.ports import Port, find_port
 from cldelegate.schema.metadata import Metadata, TensorMetadata, read_metadata, read_packed_file
 from cldelegate.session.model_file import Details
 
-Arrays = Mapping[str, np.ndarray]
+type Arrays = Mapping[str, np.ndarray]
 
 
 class LoadedModel:

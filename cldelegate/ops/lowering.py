@@ -17,9 +17,9 @@ from cldelegate.ops.registry import require
 from cldelegate.workloads.reduction import Fold, Reduction, Term
 from cldelegate.workloads.sweep import ceil_div
 
-Coordinates = list[Index]
-Mapping = Callable[[Coordinates], Sequence[Index | int]]
-Element = Callable[[Scope, Coordinates], Value]
+type Coordinates = list[Index]
+type Mapping = Callable[[Coordinates], Sequence[Index | int]]
+type Element = Callable[[Scope, Coordinates], Value]
 SHORT_REDUCTION = 9  # terms that a formula takes one after the other
 LONG_REDUCTION = 4096  # terms beyond which a few outputs are worth two stages
 

@@ -200,7 +200,7 @@ class Layer:
         """A bound on the size of the sums, with the bias."""
         if self._input.dtype.itemsize > 1 or not self._is_constant:
             return np.inf
-        bias = 0 if self._bias is None else np.abs(np.asarray(self._bias.data, np.int64)).max()
+        bias = 0 if self._bias is None else int(np.abs(np.asarray(self._bias.data, np.int64)).max())
         return 255 * 255 * (self._weights.size // self._output.shape[-1]) + bias
 
     @property

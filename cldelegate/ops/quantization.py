@@ -101,7 +101,7 @@ def requantized(scope: Scope, value: Value, output: Tensor, activation: int = 0)
 
 def rescaling(real: ArrayLike) -> Callable[[Scope, Value], Value]:
     """Multiplies an int by a real number in fixed point, rounding twice."""
-    require(np.isfinite(real), "its scales are too far apart")
+    require(np.isfinite(np.asarray(real)), "its scales are too far apart")
     multiplier, exponent = map(int, fixed_point(real))
     return fixed_rescaling(multiplier, exponent)
 

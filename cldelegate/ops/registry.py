@@ -11,7 +11,7 @@ from cldelegate.graph import Node, Tensor
 if TYPE_CHECKING:
     from cldelegate.ops.lowering import Lowering
 
-Lower = Callable[[Node, "Lowering"], object]
+type Lower = Callable[[Node, Lowering], object]
 COMMON = "float32 int8 uint8 int16"
 NUMBERS = f"{COMMON} int32 int64"
 MOST = f"{NUMBERS} float16 bool"

@@ -6,7 +6,6 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -18,8 +17,7 @@ from cldelegate.ops.lowering import Coordinates, Lowering, temporary
 from cldelegate.ops.quantization import round_away
 from cldelegate.ops.registry import COMMON, operator, require
 
-Positions = TypeVar("Positions", Index, np.ndarray)
-Taps = list[tuple[Index, Value]]  # the two neighbours on one axis, with their weights
+type Taps = list[tuple[Index, Value]]  # the two neighbours on one axis, with their weights
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Axis:
         exact = (np.arange(self.output_size, dtype=np.float32) + np.float32(self.half_pixel / 2)) * self.scale
         return np.minimum(round_away(exact) if self.aligns_corners else exact, self.input_size - 1).astype(np.int32)
 
-    def nearest_by_division(self, at: Positions) -> Positions:
+    def nearest_by_division[Positions: (Index, np.ndarray)](self, at: Positions) -> Positions:
         """The same in exact arithmetic, from which float32 sometimes departs."""
         steps, per = self.ratio
         terms = 2 * steps, steps * self.half_pixel + per * self.aligns_corners, 2 * per

@@ -20,7 +20,7 @@ from cldelegate.planner.schedule import launches_of, waves_of
 from cldelegate.planner.tasks import Task, plan_tasks
 from cldelegate.workloads.sweep import Map
 
-Schedule = list[list[list[Call]]]  # launches, of waves, of calls
+type Schedule = list[list[list[Call]]]  # launches, of waves, of calls
 
 
 @dataclass

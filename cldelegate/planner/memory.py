@@ -6,14 +6,11 @@ import hashlib
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from cldelegate.codegen.scope import ALIGNMENT
 from cldelegate.plan import Block, Place
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass
@@ -23,7 +20,9 @@ class Lifetime:
     last: float = math.inf
 
 
-def lay_out(name: str, lifetimes: Mapping[Key, Lifetime], limit: int) -> tuple[dict[Key, Place], dict[str, int]]:
+def lay_out[Key: Hashable](
+    name: str, lifetimes: Mapping[Key, Lifetime], limit: int
+) -> tuple[dict[Key, Place], dict[str, int]]:
     """First fit, in order of birth. Returns the places, and the size of each buffer, which is at most `limit`."""
     places: dict[Key, Place] = {}
     sizes: dict[str, int] = {}
@@ -60,7 +59,7 @@ def _merged(spans: list[tuple[int, int, float]]) -> list[tuple[int, int, float]]
     return merged
 
 
-def pack_constants(
+def pack_constants[Key: Hashable](
     constants: Iterable[tuple[Key, np.ndarray]], resident: Mapping[str, Block], limit: int
 ) -> tuple[dict[Key, Place], dict[str, Block]]:
     """Arrays are found by their content, so those that an earlier plan uploaded are used where they are."""

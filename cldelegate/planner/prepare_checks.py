@@ -8,7 +8,7 @@ import numpy as np
 
 from cldelegate.graph import Node
 
-Check = Callable[[Node], str | None]
+type Check = Callable[[Node], str | None]
 _SCALAR_INPUTS = {"SPLIT": 0, "SPLIT_V": 2, "ARG_MAX": 1, "ARG_MIN": 1, "EXPAND_DIMS": 1, "CUMSUM": 1, "TOPK_V2": 1}
 _CHECKS: dict[str, list[Check]] = {}
 

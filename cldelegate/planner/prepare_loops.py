@@ -12,7 +12,7 @@ from cldelegate.graph import Graph, Node, Shape, Tensor
 from cldelegate.planner.nodes import has_effects, is_pure, like, without_dead_nodes
 from cldelegate.reader import limits
 
-ResultsOf = Callable[[Graph, list[Tensor]], list[Tensor]]
+type ResultsOf = Callable[[Graph, list[Tensor]], list[Tensor]]
 
 # The inputs whose values decide shapes are the integer ones after the first, except in these operators.
 _SHAPED_BY_EVERY_INPUT = {"FILL", "RANGE", "WHERE", "UNIQUE", "TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"}

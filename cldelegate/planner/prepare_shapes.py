@@ -10,8 +10,8 @@ from cldelegate.planner.nodes import HANDLES, SAME
 from cldelegate.planner.prepare_checks import check_operands
 from cldelegate.reader.packed import UNREADABLE
 
-Shapes = list[Shape | None]  # None for a shape that only a run tells
-Memo = dict[Hashable, Shapes]
+type Shapes = list[Shape | None]  # None for a shape that only a run tells
+type Memo = dict[Hashable, Shapes]
 
 LITERT_CUSTOM_OPERATORS = {"TFLite_Detection_PostProcess", "AudioSpectrogram", "Mfcc", "NumericVerify"}
 

@@ -9,7 +9,7 @@ from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
 from cldelegate.planner.tasks import Task
 
-Wave = list[Task]
+type Wave = list[Task]
 MAX_TASKS_IN_WAVE = 32
 MAX_TASKS_IN_LAUNCH = 256
 

@@ -21,7 +21,7 @@ from cldelegate.workloads.sweep import ceil_div
 
 MAX_CHAIN = 4
 WAKING_CYCLES = 50000  # to start the other cores of a CPU, and to hear that they are done
-Choices = Mapping[str, str | int]  # by a task's signature: a tuned choice, or the rank of a candidate
+type Choices = Mapping[str, str | int]  # by a task's signature: a tuned choice, or the rank of a candidate
 
 
 @dataclass(frozen=True, eq=False)

@@ -79,7 +79,7 @@ class Device:
         return _find_again, (self.index, self.name, self.target)
 
 
-DeviceSpec = Device | str | int | None
+type DeviceSpec = Device | str | int | None
 
 
 def list_devices() -> list[Device]:

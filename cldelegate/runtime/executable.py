@@ -19,7 +19,7 @@ from cldelegate.runtime.wiring import Traffic, Wiring
 
 __all__ = ["Executable", "SharedBuffers"]
 
-BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
+type BoundLaunch = tuple[cl.Kernel, tuple[int], tuple[int]]
 # Python sees Ctrl-C only between waits, so no wait covers more than about a tenth of a second of work.
 CPU_OPERATIONS_PER_WAIT = 10**10
 GPU_OPERATIONS_PER_WAIT = 10**12

@@ -18,7 +18,7 @@ from cldelegate.runtime.notice import notice
 
 VERSION = 1
 LOCK_SECONDS = 30
-Winners = dict[str, str | None]  # a choice for each signature; None where none beat the default
+type Winners = dict[str, str | None]  # a choice for each signature; None where none beat the default
 
 
 class _DamagedError(ValueError):

@@ -15,7 +15,7 @@ from cldelegate.runtime import cache
 if TYPE_CHECKING:
     from cldelegate.graph import Model
 
-Details = dict[str, Any]
+type Details = dict[str, Any]
 
 
 class ModelFile:

@@ -10,8 +10,8 @@ from ai_edge_litert.interpreter import Delegate, OpResolverType
 
 from cldelegate.runtime.devices import DeviceSpec
 
-Precision = Literal["fp32", "fp16"]
-Registerer = str | Callable[[int], object]
+type Precision = Literal["fp32", "fp16"]
+type Registerer = str | Callable[[int], object]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ MARGIN = 0.03  # a smaller gain may be noise
 SECONDS_PER_TRIAL = 0.25
 FEWEST_RUNS, MOST_RUNS = 3, 100
 
-Planner = Callable[[Target, SharedBuffers], Plan]
+type Planner = Callable[[Target, SharedBuffers], Plan]
 
 
 def with_winners(device: Device, target: Target, planner: Planner | None = None) -> Target:

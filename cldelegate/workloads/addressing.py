@@ -18,7 +18,7 @@ from cldelegate.codegen.scope import Address, Scope
 from cldelegate.graph import Shape, Tensor
 from cldelegate.workloads.sweep import ceil_div
 
-Pair = tuple[int, int]
+type Pair = tuple[int, int]
 PADDING = -1  # in an address table
 
 
@@ -191,7 +191,7 @@ class Phases:
         return ravel(self._pixel(batch, row), (self.images, *self.output_size)) * self.columns + column
 
 
-Addressing = Product | Window | Phases
+type Addressing = Product | Window | Phases
 
 
 @functools.lru_cache(64)

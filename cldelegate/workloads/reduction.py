@@ -12,7 +12,7 @@ from cldelegate.codegen.target import Target
 from cldelegate.graph import Tensor
 from cldelegate.workloads.sweep import Effort, Sweep, ceil_div, vector_width
 
-Term = Callable[[Scope, Index, Index], Value]  # from an index in the output, and the number of the term
+type Term = Callable[[Scope, Index, Index], Value]  # from an index in the output, and the number of the term
 LOADS_IN_FLIGHT = 8
 
 

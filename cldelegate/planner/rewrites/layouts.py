@@ -11,7 +11,7 @@ from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.planner.nodes import like
 from cldelegate.planner.rewrites.editor import POINTWISE, is_plain, varying_operands
 
-Permutation = tuple[int, ...]
+type Permutation = tuple[int, ...]
 
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"}
 # The positions of inputs that have an entry for each axis, and of those that name axes.
