@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import linecache
 import os
 import signal
 import sys
@@ -100,6 +101,14 @@ def test_memory_is_flat_over_interpreters(any_device, count):
         run_interpreter(Interpreter(model_content=MODEL, device=any_device, allow_fallback=False), [values(LARGE)])
 
     assert_flat(step, 5, count(20, 100))
+
+
+def test_kernels_leave_no_generated_python_behind(gpu_like_device):
+    def generated():
+        run_interpreter(Interpreter(model_content=MODEL, device=gpu_like_device, allow_fallback=False), [values(SMALL)])
+        return {name for name in linecache.cache if "pyopencl invoker" in name}
+
+    assert generated() == generated() != set()
 
 
 def test_a_dropped_interpreter_frees_its_memory_without_the_collector(any_device):

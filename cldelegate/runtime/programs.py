@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import threading
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pyopencl as cl
 from pyopencl._cl import _Program  # pyopencl.Program would add its own cache, options and warnings
@@ -20,6 +21,9 @@ _build_lock = threading.Lock()
 
 # pyopencl would keep a database of its own under the home folder, and fail where that is read-only.
 cl._PYOPENCL_NO_CACHE = True
+# It would also generate Python for every new kernel object, and never free that.
+_invoker: Any = importlib.import_module("pyopencl.invoker")
+_invoker._generate_enqueue_and_set_args_module = functools.cache(_invoker._generate_enqueue_and_set_args_module)
 
 
 class BuildError(RuntimeError):
