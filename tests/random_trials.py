@@ -36,7 +36,6 @@ class Trial:
         inputs = graph.random_inputs()
         first = run_interpreter(interpreter, inputs)
         assert set(interpreter.plan_summary()["fallback_ops"]) <= {"CAST"}, interpreter.plan_summary()
-        precision = interpreter.plan_summary()["precision"]
         self._compare(first, inputs, self._tolerances(inputs))
         others = graph.random_inputs()
         places = [graph.generator.random(each.shape) < 2 / each.size for each in others]
@@ -52,9 +51,9 @@ class Trial:
         # The maximum of nothing but NaN is the lowest float, and sums of those overflow too.
         overflows = any((abs(x) == np.finfo(np.float32).max).any() for x in self._floats(with_nan).values())
         self._compare(run_interpreter(interpreter, with_nan), with_nan, tolerances, finite if overflows else ())
-        again = run_interpreter(interpreter, inputs)
-        if interpreter.plan_summary()["precision"] == precision:  # an overflow ends fp16 for good
-            assert all(map(np.array_equal, first, again)), "results differ from run to run"
+        if interpreter.plan_summary()["precision"] != self.precision:  # an overflow ends fp16 for good
+            first = run_interpreter(Interpreter(model_content=self.model, device=self.device), inputs)
+        assert all(map(np.array_equal, first, run_interpreter(interpreter, inputs))), "results differ from run to run"
         infinite = with_value(graph.pick([np.inf, -np.inf]))
         self._compare(run_interpreter(interpreter, infinite), infinite, tolerances, [with_nan, *finite])
 
