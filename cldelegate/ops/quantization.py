@@ -99,9 +99,9 @@ def requantized(scope: Scope, value: Value, output: Tensor, activation: int = 0)
     return clamped(scope, total, activation_bounds(activation, output))
 
 
-def rescaling(real: ArrayLike) -> Callable[[Scope, Value], Value]:
+def rescaling(real: float | np.floating) -> Callable[[Scope, Value], Value]:
     """Multiplies an int by a real number in fixed point, rounding twice."""
-    require(np.isfinite(np.asarray(real)), "its scales are too far apart")
+    require(np.isfinite(real), "its scales are too far apart")
     multiplier, exponent = map(int, fixed_point(real))
     return fixed_rescaling(multiplier, exponent)
 
