@@ -161,6 +161,14 @@ class RandomGraph(Layers):
             return None
         return self.rescaling(name, [x], x, **{"alpha": 0.2} if name == "LEAKY_RELU" else {})
 
+    def grow_curve(self, x):
+        """A function of `x` alone, as swish is."""
+        if (y := self.grow_unary(x)) is not None:
+            scaled = self.rescaling("MUL", [y, self.random((1,), x.dtype, self.grid(x.dtype))], x)
+            gate = self.pick([y, scaled])
+            product = self.rescaling(self.pick(["MUL", "MUL", "SUB"]), [x, gate], x, **self._activation())
+            return [*self.pick([[], [y]]), scaled, product]
+
     def grow_binary(self, x):
         name, operands = self.pick(BINARY), self.chance.sample([x, self._partner(x)], 2)
         if name == "PRELU" and x.dtype == np.int16:

@@ -22,6 +22,7 @@ from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.quantization import clamped, type_range
 from cldelegate.ops.registry import UnsupportedError
 
+LOOK_UP_COST = 6
 SEARCH = 4  # how far a line's factors may lie from the true slopes, in their last place
 MAX_DECIDING = 1000  # entries that the search looks at; equal scales put all of them on the edge
 
@@ -76,7 +77,7 @@ def as_table(node: Node, lowering: Lowering, table: np.ndarray, check: Callable[
         top_byte = scope.compute("int", "permuted_byte$({0}, {1}, {2}, {3}, {4})", at, *quarters)
         return scope.compute("int", "{0} >> 24" if table.dtype == np.int8 else "{0} >> 24 & 255", top_byte)
 
-    lowering.pointwise(operands, node.output, value, cost=6)
+    lowering.pointwise(operands, node.output, value, LOOK_UP_COST)
 
 
 def as_line(node: Node, lowering: Lowering, table: np.ndarray, slopes: Sequence[float]) -> bool:

@@ -13,6 +13,7 @@ from cldelegate.codegen.target import Target
 from cldelegate.graph import Graph, Node, Tensor
 from cldelegate.ops import UnsupportedError, lower
 from cldelegate.plan import Block, Launch, Place, Workload
+from cldelegate.planner.curves import joined_curves
 from cldelegate.planner.fusion import Stage, copy, fuse
 from cldelegate.planner.memory import Lifetime, lay_out, pack_constants
 from cldelegate.planner.program import Call, Program
@@ -77,7 +78,11 @@ class DevicePlanner:
         return DeviceProgram(steps, crossing, source, setup, arenas, blocks, fault, tuple(self._wiring.faults))
 
     def _schedule(self, partition: Graph) -> Schedule:
-        operations = [self._detached(operation) for node in partition.nodes for operation in self._lowered[node]]
+        lowered = {node: self._lowered[node] for node in partition.nodes}
+        for node, joined, look_up in joined_curves(partition.nodes, self._lowered, self._target):
+            lowered[node] = look_up
+            self._origins.update(dict.fromkeys(look_up, joined))
+        operations = [self._detached(operation) for each in lowered.values() for operation in each]
         updates = []
         for variable in partition.variables:
             if (after := variable.after) is not variable.before:
