@@ -53,11 +53,14 @@ def packed_weights(bits=4, dtype="float32"):
 BLOCK_SCALES = np.float16([[0.5], [0.25], [2], [1]])
 
 
-def blockwise_weights():
+def blockwise_weights(dense=False):
     builder = Builder()
     weights = builder.random((64,), "uint8")
     weights.shape, weights.dtype = (4, 32), opaque_type("INT4")
-    result = builder.op("EMBEDDING_LOOKUP", [builder.input((1,), "int32"), weights], (1, 32), "float32")
+    if dense:
+        result = builder.op("FULLY_CONNECTED", [builder.input((1, 32)), weights], (1, 4))
+    else:
+        result = builder.op("EMBEDDING_LOOKUP", [builder.input((1,), "int32"), weights], (1, 32), "float32")
 
     def add_scales(model):
         tensors = model.subgraphs[0].tensors

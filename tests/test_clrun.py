@@ -13,6 +13,7 @@ from pathlib import Path
 import jsonschema
 import numpy as np
 import pytest
+import sample_graphs
 from builder import Builder, run_litert
 from flatbuffers import flexbuffers
 from PIL import Image
@@ -284,6 +285,12 @@ def test_compare_holds_a_hybrid_model_to_its_float_weights():
     assert comparison["contract"] == "hybrid" and comparison["outputs"][0]["error"] < 1e-6
     seeded = np.random.default_rng(0).random((1, 16)).astype(np.float32)
     assert difference("", np.load("out.npy"), *run_litert(Path("m.tflite").read_bytes(), [seeded]), 1e-4).departs
+
+
+def test_compare_holds_blockwise_weights_to_their_float_values():
+    Path("m.tflite").write_bytes(sample_graphs.blockwise_weights(dense=True))
+    comparison = report("m.tflite --compare")["results"][0]["comparison"]
+    assert comparison["contract"] == "hybrid" and comparison["outputs"][0]["error"] < 1e-6
 
 
 def test_compare_names_the_first_tensor_that_departs(monkeypatch):

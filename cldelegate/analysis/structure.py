@@ -35,7 +35,9 @@ def float_weights(graph: Graph) -> dict[int | None, np.ndarray]:
     for node in graph.nodes:
         if node.custom_options is None:
             normalized(replace(node, inputs=list(node.inputs)), expanded)
-    return {old.index: new.data for (old, to_float), new in expanded.forms.items() if to_float and new.data is not None}
+    real = [(old, new) for (old, to_float), new in expanded.forms.items() if to_float]
+    real += [(tensor, tensor) for tensor in graph.tensors() if tensor.from_blocks]
+    return {old.index: new.data for old, new in real if new.data is not None}
 
 
 def integer_contract(graph: Graph) -> str | None:
