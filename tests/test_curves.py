@@ -56,7 +56,8 @@ def test_a_value_on_the_way_can_be_an_output(any_device):
     net = Layers()
     x = net.image(SHAPE, "int8")
     weight = gate(net, x)
-    run_exactly(net, [weight, swish(net, net.rescaling("MUL", [x, weight], x))], any_device)
+    [workload] = run_exactly(net, [weight, swish(net, net.rescaling("MUL", [x, weight], x))], any_device)
+    assert workload.operators == tuple(node.op for node in net.nodes)
 
 
 def test_two_sources_are_not_one_curve(any_device):

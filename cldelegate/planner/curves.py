@@ -6,7 +6,7 @@ x -> LOGISTIC -> MUL        one look-up of x, with every rounding on the way in 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from cldelegate import litert
 from cldelegate.codegen.operations import Formula, Operation
 from cldelegate.codegen.target import Target
-from cldelegate.graph import Node, Tensor
+from cldelegate.graph import Graph, Node, Tensor
 from cldelegate.ops import tables
 from cldelegate.ops.lowering import Lowering
 from cldelegate.planner.rewrites.editor import POINTWISE, is_plain
@@ -32,11 +32,12 @@ class Curve:
 
 
 def joined_curves(
-    nodes: Sequence[Node], lowered: Mapping[Node, list[Operation]], target: Target
+    graph: Graph, lowered: Mapping[Node, list[Operation]], target: Target
 ) -> Iterator[tuple[Node, Node, list[Operation]]]:
     """Each node that a table does better, with a node that stands for all it covers, and the new operations."""
     curves: dict[Tensor, Curve] = {}
-    for node in filter(_maps_bytes, nodes):
+    computed_anyway = {*graph.outputs, *(x for node in graph.nodes if not _maps_bytes(node) for x in node.operands)}
+    for node in filter(_maps_bytes, graph.nodes):
         operands = {x: curves.get(x) or Curve(x, tables.every_value(x)) for x in tables.varying(node)}
         sources = {each.source for each in operands.values()}
         if len(sources) > 1:
@@ -47,7 +48,7 @@ def joined_curves(
             continue
         covered = (*dict.fromkeys(before for each in operands.values() for before in each.nodes), node)
         curve = Curve(sources.pop(), values.reshape(-1), covered)
-        if len(covered) < MAX_OPERATORS:
+        if len(covered) < MAX_OPERATORS and node.output not in computed_anyway:
             curves[node.output] = curve
         cost = sum(each.cost for member in covered for each in lowered[member] if isinstance(each, Formula))
         if cost > LEAST_COST:

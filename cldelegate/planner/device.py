@@ -79,7 +79,7 @@ class DevicePlanner:
 
     def _schedule(self, partition: Graph) -> Schedule:
         lowered = {node: self._lowered[node] for node in partition.nodes}
-        for node, joined, look_up in joined_curves(partition.nodes, self._lowered, self._target):
+        for node, joined, look_up in joined_curves(partition, self._lowered, self._target):
             lowered[node] = look_up
             self._origins.update(dict.fromkeys(look_up, joined))
         operations = [self._detached(operation) for each in lowered.values() for operation in each]
