@@ -1,7 +1,6 @@
 """Joins 8-bit pointwise operators that are together a function of one tensor into a single table.
 
-x -> LOGISTIC -> MUL        one look-up of x, with every rounding on the way in its 256 entries
- \\---------------/
+MUL(x, LOGISTIC(x)) becomes one look-up of x, with every rounding on the way in its 256 entries.
 """
 
 from __future__ import annotations
@@ -40,18 +39,19 @@ def joined_curves(
     for node in filter(_maps_bytes, graph.nodes):
         operands = {x: curves.get(x) or Curve(x, tables.every_value(x)) for x in tables.varying(node)}
         sources = {each.source for each in operands.values()}
-        if len(sources) > 1:
+        covered = (*dict.fromkeys(before for each in operands.values() for before in each.nodes), node)
+        cost = sum(each.cost for member in covered for each in lowered[member] if isinstance(each, Formula))
+        joins, goes_on = cost > LEAST_COST, len(covered) < MAX_OPERATORS and node.output not in computed_anyway
+        if len(sources) > 1 or not (joins or goes_on):
             continue
         try:
             (values,) = litert.evaluate(node, {x: each.values for x, each in operands.items()})
         except RuntimeError:
             continue
-        covered = (*dict.fromkeys(before for each in operands.values() for before in each.nodes), node)
         curve = Curve(sources.pop(), values.reshape(-1), covered)
-        if len(covered) < MAX_OPERATORS and node.output not in computed_anyway:
+        if goes_on:
             curves[node.output] = curve
-        cost = sum(each.cost for member in covered for each in lowered[member] if isinstance(each, Formula))
-        if cost > LEAST_COST:
+        if joins:
             names = tuple(name for member in covered for name in member.stands_for)
             joined, lowering = replace(node, inputs=[curve.source], stands_for=names), Lowering(target, False)
             tables.as_table(joined, lowering, curve.values)
