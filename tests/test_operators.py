@@ -148,6 +148,25 @@ def test_softmax_of_many_equal_classes_rounds_to_zero(device):
     assert np.all(shares == -128)
 
 
+SMOOTH_FUNCTIONS = {
+    "LOGISTIC": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "TANH": np.tanh,
+    "ELU": lambda x: np.where(x < 0, np.expm1(np.minimum(x, 0)), x),
+    "SOFTMAX": lambda x: np.exp(x - np.logaddexp.reduce(x, axis=1, keepdims=True)),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH_FUNCTIONS)
+def test_exponentials_keep_their_relative_accuracy_far_into_the_tails(name, shaped_device):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 1998), np.linspace(0, 110, 2000), [np.inf, np.nan]])
+    x = np.float32([-sizes, 0 * sizes.clip(0, 1) if name == "SOFTMAX" else sizes]).T.repeat(8, axis=1)
+    builder = Builder()
+    model = builder.model(builder.op(name, [builder.input(x.shape)], **{"beta": 1.0} if name == "SOFTMAX" else {}))
+    (got,) = run_interpreter(Interpreter(model_content=model, device=shaped_device), [x])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(got, SMOOTH_FUNCTIONS[name](x.astype(np.float64)), rtol=1e-5, atol=2e-38)
+
+
 def test_pointwise_steps_and_joins_share_the_stage_of_a_reduction(shaped_device):
     builder = Builder()
     mean = builder.op("MEAN", [builder.input((1, 6, 6, 8)), [1, 2]])

@@ -45,7 +45,8 @@ def softmax(node: Node, lowering: Lowering) -> None:
 
 def _real_softmax(source: Tensor, output: Tensor, beta: float, is_log: bool) -> Rows:
     def power(scope: Scope, x: Value, largest: Value) -> Value:
-        return scope.compute("float", "exp(({0} - {1}) * {2})", x, largest, scope.number(beta, "float", output))
+        exponent = scope.compute("float", "({0} - {1}) * {2}", x, largest, scope.number(beta, "float", output))
+        return scope.compute("float", "decay$({0})" if beta >= 0 else "exp({0})", exponent)
 
     def result(scope: Scope, x: Value, largest: Value, total: Value) -> Value:
         if is_log:

@@ -42,11 +42,11 @@ ROWS = {
     "RELU_N1_TO_1": Row("float32 int8 uint8", "limit$({0}, -1.0f, 1.0f)", 2, is_linear=True),
     "RELU_0_TO_1": Row("float32 int8 uint8", "limit$({0}, 0.0f, 1.0f)", 2, is_linear=True),
     "LEAKY_RELU": Row(COMMON, "{0} > 0.0f ? {0} : {0} * {1}", 3),
-    "ELU": Row("float32 int8", "{0} < 0.0f ? expm1({0}) : {0}", 24),
+    "ELU": Row("float32 int8", "{0} < 0.0f ? decay_minus_one$({0}) : {0}", 24),
     "GELU": Row(COMMON, "gaussian_unit$({0})", 28),
     "HARD_SWISH": Row("float32 int8 uint8", "{0} * clamp({0} + 3.0f, (float$)0, (float$)6) * (1.0f / 6)", 5),
     "LOGISTIC": Row(f"{COMMON} float16", "logistic$({0})", 10),
-    "TANH": Row(f"{COMMON} float16", "tanh({0})", 20),
+    "TANH": Row(f"{COMMON} float16", "hyperbolic_tangent$({0})", 20),
 }
 # 0.5 * (1 + tanh(u)) is the logistic function of 2 * u.
 APPROXIMATE_GELU = Row("", "{0} * logistic$({0} * (1.5957691216f + 0.0713548163f * {0} * {0}))", 15)

@@ -7,13 +7,6 @@ float$ rectify$(float$ x) {
 }
 {% endmacro %}
 
-{# NVIDIA's native functions are good to a few units in the last place; others promise nothing. #}
-{% macro logistic(dialect, width) %}
-float$ logistic$(float$ x) {
-    return {{ "native_recip(1.0f + native_exp(-x))" if dialect == "ptx" else "1.0f / (1.0f + exp(-x))" }};
-}
-{% endmacro %}
-
 {# The floor of the exact quotient, which the rounded one may overstep. #}
 {% macro floor_divide(dialect, width) %}
 float$ floor_divide$(float$ x, float$ y) {
@@ -69,22 +62,6 @@ float$ larger$(float$ best, float$ x) {
 {% macro smaller(dialect, width) %}
 float$ smaller$(float$ best, float$ x) {
     return {{ "fmin(best, x)" if dialect == "ptx" else "x < best ? x : best" }};
-}
-{% endmacro %}
-
-{#
-  x times the normal distribution's share below x. With z = |x| / sqrt(2) and t = 1 / (1 + z / 2), the tail is
-  t * exp(p(t) - z^2) / 2, for a least-squares polynomial p that is good to 1e-6. That is several times as fast as erfc.
-#}
-{% macro gaussian_unit(dialect, width) %}
-float$ gaussian_unit$(float$ x) {
-    const float$ t = {{ "native_recip" if dialect == "ptx" else "1.0f / " }}(1.0f + 0.353553391f * fabs(x));
-    float$ p = -0.1908061f;
-{% for coefficient in (0.764272669, -1.02303636, 0.370059909, -0.0502213281, 0.397070626, 0.998107234, -1.26544743) %}
-    p = fma(p, t, (float$){{ coefficient }}f);
-{% endfor %}
-    const float$ tail = 0.5f * t * exp(p - 0.5f * x * x);
-    return x * (x < 0.0f ? tail : 1.0f - tail);
 }
 {% endmacro %}
 
