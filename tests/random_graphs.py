@@ -196,6 +196,12 @@ class RandomGraph(Layers):
             dtype = self.pick(FORMATS[1:])
             return self.op("QUANTIZE", [x], dtype=dtype, quantization=self.grid(dtype))
 
+    def grow_detour(self, x):
+        """Through floats, as converters write an operator that has no quantized form."""
+        if x.dtype.kind != "f":
+            real = self.grow_unary(self.op("DEQUANTIZE", [x], dtype=np.float32))
+            return self.op("QUANTIZE", [real], dtype=x.dtype, quantization=self.grid(x.dtype))
+
     def grow_cpu_operator(self, x):
         return self.on_cpu(x)
 

@@ -1,4 +1,4 @@
-"""8-bit operators that are together a function of one tensor become one table, with the same results."""
+"""Operators that are together a function of one quantized tensor become one table, with the same results."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def spelled_out_hard_swish(net, x):
 def run_exactly(net, outputs, device):
     """On every value of each input. Gives the workloads."""
     model = net.model(outputs)
-    inputs = [net.generator.permutation(256).astype(x.dtype).reshape(SHAPE) for x in net.inputs]
+    inputs = [net.generator.permutation(x.size).astype(x.dtype).reshape(x.shape) for x in net.inputs]
     results = run_interpreter(Interpreter(model_content=model, device=device), inputs)
     for got, wanted in zip(results, run_litert(model, inputs), strict=True):
         np.testing.assert_array_equal(got, wanted, strict=True)
@@ -58,6 +58,24 @@ def test_a_value_on_the_way_can_be_an_output(any_device):
     weight = gate(net, x)
     [workload] = run_exactly(net, [weight, swish(net, net.rescaling("MUL", [x, weight], x))], any_device)
     assert workload.operators == tuple(node.op for node in net.nodes)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+@pytest.mark.parametrize("name", ["HARD_SWISH", "GELU", "ELU", "SIN", "RSQRT"])
+def test_a_detour_through_floats_is_exact(name, dtype, any_device):
+    net, count = Layers(), 256 ** np.dtype(dtype).itemsize
+    x = net.input((count // 16, 16), dtype, (8 / count, 128 * (dtype == "uint8")))
+    real = net.op(name, [net.op("MUL", [net.op("DEQUANTIZE", [x], dtype=np.float32), [1.5]])])
+    [workload] = run_exactly(net, net.op("QUANTIZE", [real], dtype=dtype, quantization=x.quantization), any_device)
+    assert workload.signature.endswith(f"cost {LOOK_UP_COST} finish 0")
+
+
+def test_a_detour_can_have_other_readers(any_device):
+    net = Layers()
+    x = net.input((4096, 16), "int16", (2**-12, 0))
+    real = net.op("DEQUANTIZE", [x], dtype=np.float32)
+    back = net.op("QUANTIZE", [net.op("HARD_SWISH", [real])], dtype="int16", quantization=(1e-4, 0))
+    run_exactly(net, [back, net.op("REDUCE_MAX", [real, [1]])], any_device)
 
 
 def test_two_sources_are_not_one_curve(any_device):

@@ -1,6 +1,7 @@
-"""Joins 8-bit pointwise operators that are together a function of one tensor into a single table.
+"""Joins pointwise operators that are together a function of one quantized tensor into a single table.
 
-MUL(x, LOGISTIC(x)) becomes one look-up of x, with every rounding on the way in its 256 entries.
+MUL(x, LOGISTIC(x)) becomes one look-up of an 8-bit x, with every rounding on the way in its 256 entries. A detour
+through floats, as in QUANTIZE(ELU(DEQUANTIZE(x))), always does, since only then does it round exactly as LiteRT's.
 """
 
 from __future__ import annotations
@@ -18,8 +19,9 @@ from cldelegate.ops import tables
 from cldelegate.ops.lowering import Lowering
 from cldelegate.planner.rewrites.editor import POINTWISE, is_plain
 
-MAY_RAISE = {"DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQRT", "RSQRT"}  # for some values, which a table would hide
-MAX_OPERATORS = 16
+MAY_RAISE = {"DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQRT", "RSQRT"}  # for some integers, which a table would hide
+BYTES, DETOUR_TYPES = {"int8", "uint8"}, {"int8", "uint8", "int16", "float32"}
+MAX_OPERATORS = MAX_DETOUR = 16
 LEAST_COST = 2 * tables.LOOK_UP_COST  # where a look-up takes a load for each lane, it is dearer than it counts as
 
 
@@ -35,13 +37,18 @@ def joined_curves(
 ) -> Iterator[tuple[Node, Node, list[Operation]]]:
     """Each node that a table does better, with a node that stands for all it covers, and the new operations."""
     curves: dict[Tensor, Curve] = {}
-    computed_anyway = {*graph.outputs, *(x for node in graph.nodes if not _maps_bytes(node) for x in node.operands)}
-    for node in filter(_maps_bytes, graph.nodes):
+    members = dict.fromkeys(filter(_can_join, graph.nodes))
+    computed_anyway = {*graph.outputs, *(x for node in graph.nodes if node not in members for x in node.operands)}
+    continued = {x for node in members for x in node.operands if _is_float(x) or x not in computed_anyway}
+    for node in members:
+        if any(_is_float(x) and x not in curves for x in tables.varying(node)):
+            continue
         operands = {x: curves.get(x) or Curve(x, tables.every_value(x)) for x in tables.varying(node)}
         sources = {each.source for each in operands.values()}
         covered = (*dict.fromkeys(before for each in operands.values() for before in each.nodes), node)
         cost = sum(each.cost for member in covered for each in lowered[member] if isinstance(each, Formula))
-        joins, goes_on = cost > LEAST_COST, len(covered) < MAX_OPERATORS and node.output not in computed_anyway
+        joins = not _is_float(node.output) and (cost > LEAST_COST or any(map(_is_float, operands)))
+        goes_on = len(covered) < MAX_OPERATORS + MAX_DETOUR * _is_float(node.output) and node.output in continued
         if len(sources) > 1 or not (joins or goes_on):
             continue
         try:
@@ -58,11 +65,13 @@ def joined_curves(
             yield node, joined, lowering.operations
 
 
-def _maps_bytes(node: Node) -> bool:
-    if node.op not in POINTWISE or node.op in MAY_RAISE or not is_plain(node):
+def _is_float(tensor: Tensor) -> bool:
+    return tensor.dtype.kind == "f"
+
+
+def _can_join(node: Node) -> bool:
+    if node.op not in POINTWISE or not is_plain(node) or not (operands := tables.varying(node)):
         return False
-    operands = tables.varying(node)
-    return bool(operands) and all(
-        x.data is None and x.shape == node.output.shape and x.dtype in (np.int8, np.uint8)
-        for x in (*operands, node.output)
-    )
+    types = {x.dtype.name for x in (*operands, node.output)}
+    has_fitting_types = types <= DETOUR_TYPES if "float32" in types else types <= BYTES and node.op not in MAY_RAISE
+    return has_fitting_types and all(x.data is None and x.shape == node.output.shape for x in operands)
