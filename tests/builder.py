@@ -103,6 +103,14 @@ class Builder:
                 tensor.shape = found or ()
         return node.output if outputs == 1 else node.outputs
 
+    def window(self, x, body, start, sizes, **options):
+        """STABLEHLO_REDUCE_WINDOW with the operator `body`. Strides and dilations default to 1, and padding to 0."""
+        inner, ones = Builder(), (1,) * len(sizes)
+        graph = inner.graph(inner.op(body, [inner.input(()), inner.input(())], ()))
+        plain = dict.fromkeys(("window_strides", "window_dilations", "base_dilations"), ones)
+        options = plain | {"window_dimensions": sizes, "padding": (0, 0) * len(sizes)} | options
+        return self.op("STABLEHLO_REDUCE_WINDOW", [x, np.float32(start)], body_subgraph_index=graph, **options)
+
     def graph(self, outputs):
         return Graph(list(self.nodes), list(self.inputs), [outputs] if isinstance(outputs, Tensor) else list(outputs))
 

@@ -373,3 +373,16 @@ case("ADD MUL", lambda m: m.rescaled(m.x(300, 1), m.x(300), reach=30), "int16")
 case("DIV", lambda m: m.rescaled(m.x(300, 1), m.nonzero(300, grid=m.grid())), "int16")
 case("PRELU", lambda m: m.rescaled(m.x(300, 300), m.x(300, dtype="int8"), reach=20), "int16")
 case("SOFTMAX", lambda m: m(m.x(40000, 5, grid=m.grid(2)), beta=0.9, quantization=unit_grid(m.dtype)), "int16")
+
+
+# Windows over any axes
+
+
+def window(shape, *arguments, **options):
+    case("STABLEHLO_REDUCE_WINDOW", lambda m: m.window(m.x(*shape), *arguments, **options))
+
+
+window((1, 4, 5, 6, 19), "MAXIMUM", -np.inf, (1, 3, 3, 3, 1), padding=(0, 0, 1, 1, 1, 1, 1, 1, 0, 0))
+window((2, 3, 9, 21), "STABLEHLO_MINIMUM", 1, (1, 1, 2, 3), window_strides=(1, 1, 3, 2), window_dilations=(1, 1, 2, 3))
+window((3, 40), "ADD", 0.5, (2, 5), padding=(2, 0, -3, 4))
+window((17,), "MUL", 1, (17,), padding=(16, 0))

@@ -24,6 +24,7 @@ from cldelegate.ops import (  # noqa: F401  (they fill the registry)
     slicing,
     unary,
     volume,
+    windows,
 )
 from cldelegate.ops.lowering import Lowering
 from cldelegate.ops.registry import REGISTRY, UnsupportedError, require

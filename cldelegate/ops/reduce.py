@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -38,6 +38,19 @@ def extreme(dtype: DTypeLike, largest: bool = True, start: float | None = None) 
     """The maximum or the minimum. Like LiteRT's it passes over NaN, and starts from the type's finite limit."""
     name = ("larger$" if largest else "smaller$") if np.dtype(dtype).kind == "f" else "max" if largest else "min"
     return Fold(f"{name}({{0}}, {{1}})", type_range(np.dtype(dtype))[not largest] if start is None else start)
+
+
+def fold_in_order(scope: Scope, first: Value, counts: Sequence[int], step: Callable[..., Value]) -> Value:
+    """total = step(total, *positions) in nested loops, for terms that cannot be regrouped."""
+    total = first.named(f"running{len(scope.lines)}")
+    scope.line(f"{total.vector_type} {total} = {first};")
+    loops = {f"{total}_{axis}": count for axis, count in enumerate(counts)}
+    for name, count in loops.items():
+        scope.line(f"for (int {name} = 0; {name} < {count}; ++{name}) {{")
+    scope.line(f"{total} = {step(total, *itertools.starmap(variable, loops.items()))};")
+    for _ in loops:
+        scope.line("}")
+    return total
 
 
 class Folding:
@@ -158,12 +171,12 @@ def multiply_up(node: Node, lowering: Lowering) -> None:
         numbers = [scope.number(number, "int", output) for number in (multiplier, exponent)]
         step = "rescale_wide$(convert_long$({0}) * convert_long$({1}), {2}, {3})"
         first = centered(scope, folding.load(scope, index, Index(0)), source).widened(index.width)
-        product, term = first.named(f"product{len(scope.lines)}"), f"factor{len(scope.lines)}"
-        scope.line(f"{product.vector_type} {product} = {first};")
-        scope.line(f"for (int {term} = 1; {term} < {folding.count}; ++{term}) {{")
-        factor = centered(scope, folding.load(scope, index, variable(term, folding.count)), source)
-        scope.line(f"{product} = {scope.compute('int', step, product, factor, *numbers)};")
-        scope.line("}")
+
+        def multiplied(product: Value, term: Index) -> Value:
+            factor = centered(scope, folding.load(scope, index, term + 1), source)
+            return scope.compute("int", step, product, factor, *numbers)
+
+        product = fold_in_order(scope, first, [folding.count - 1], multiplied) if folding.count > 1 else first
         return requantized(scope, scope.compute("int", step, product, literal(1, "int"), *numbers), output)
 
     lowering.add(Formula((source,), output, value, loads=folding.count, cost=12 * folding.count))

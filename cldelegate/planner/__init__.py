@@ -8,6 +8,7 @@ import numpy as np
 
 from cldelegate.codegen.target import Target
 from cldelegate.graph import Graph, Model, Node, Shape, Tensor
+from cldelegate.ops import REGISTRY
 from cldelegate.plan import Block, Plan
 from cldelegate.planner.assemble import assemble, whole_model_plan
 from cldelegate.planner.device import DevicePlanner
@@ -74,7 +75,7 @@ def _why_whole(model: Model, graph: Graph, device_failure: str | None) -> str | 
 def _refusal(node: Node) -> str | None:
     """What no kernel takes, whatever the operator."""
     tensors: list[Tensor] = [*node.operands, *node.outputs]
-    if node.subgraphs:
+    if node.subgraphs and node.op not in REGISTRY:
         return "control flow runs on the CPU"
     if any(tensor.is_state for tensor in tensors):
         return "its recurrent state stays on the CPU"
