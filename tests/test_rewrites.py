@@ -183,6 +183,17 @@ def gate(builder, image):
     return builder.op("MUL", [image, mean])
 
 
+def reshaped(builder, tensor, shape):
+    return builder.op("RESHAPE", [tensor, list(shape)])
+
+
+def centre_groups(builder, image):
+    count, channels, *_ = image.shape
+    groups = reshaped(builder, image, (count, 3 if channels % 3 == 0 else 1, -1, image.size // count // channels))
+    mean = builder.op("MEAN", [groups, [2, 3]], keep_dims=True)
+    return reshaped(builder, builder.op("SUB", [groups, mean]), image.shape)
+
+
 CHANNELS_FIRST_STEPS = {
     "nothing": lambda b, x: x,
     "activation": lambda b, x: b.op("RELU6", [x]),
@@ -198,6 +209,11 @@ CHANNELS_FIRST_STEPS = {
     "slice": lambda b, x: b.op("SLICE", [x, [0, 0, 1, 0], [-1, -1, -1, x.shape[3]]]),
     "strided slice": lambda b, x: b.op("STRIDED_SLICE", [x, [0, 9, 0, 1], [0] * 4, [1] * 4], begin_mask=2, end_mask=15),
     "gate": gate,
+    "selection": lambda b, x: b.op(
+        "SELECT", [b.op("LESS", [x, gate(b, x)], dtype=bool), x, x], None, x.dtype, x.quantization
+    ),
+    "flat pixels": lambda b, x: reshaped(b, b.op("RELU", [reshaped(b, x, (*x.shape[:2], -1))]), x.shape),
+    "group normalization": centre_groups,
 }
 
 
@@ -228,6 +244,30 @@ def test_random_channels_first_graphs_keep_their_values(seed):
         )
     before = sum(node.op == "TRANSPOSE" for node in builder.nodes)
     assert operators(builder, [tensors[-1], tensors[1 + seed % 4]]).count("TRANSPOSE") <= before
+
+
+def test_transposes_cancel_across_a_window():
+    builder, image = start((2, 3, 6, 7))
+    options = {"window_strides": (1, 1, 2, 1), "padding": (0, 0, 0, 0, 1, 0, 0, 2)}
+    pooled = builder.window(convolve_channels_first(builder, image), "MAXIMUM", -np.inf, (1, 1, 2, 3), **options)
+    assert operators(builder, convolve_channels_first(builder, pooled)).count("TRANSPOSE") == 2
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_reshapes_between_transposes_keep_their_values(seed):
+    builder, x = start((2, 3, 4, 1, 6), "int8", seed)
+    generator, tensors = builder.generator, []
+    for choice in generator.integers(0, 5, 12):
+        if choice < 2:
+            x = transpose(builder, x, np.roll(range(len(x.shape)), generator.integers(1, 4)).tolist())
+        elif choice < 4:
+            factors = [part for size in x.shape for part in ((2, size // 2) if size % 2 == 0 else (size,))]
+            cuts = np.sort(generator.integers(0, len(factors), generator.integers(1, 5)))
+            x = reshaped(builder, x, [int(part.prod()) for part in np.split(np.array(factors), cuts)])
+        else:
+            x = add_bias(builder, x, x.shape[1:])
+        tensors.append(x)
+    rewritten(builder, [x, tensors[seed % 11]][: 1 + seed % 2])
 
 
 def test_transposes_stay_around_an_operator_that_needs_its_layout():

@@ -49,6 +49,8 @@ def normalized(node: Node, weights: ExpandedWeights) -> Node:
         _follow_batch(node)
     if node.op == "CONCATENATION" and not any(tensor.dynamic for tensor in node.operands):
         _drop_empty_parts(node)
+    if node.op == "SELECT" and all(x.shape == node.input(0).shape and not x.dynamic for x in node.operands):
+        node = replace(node, op="SELECT_V2", version=1)
     return node
 
 

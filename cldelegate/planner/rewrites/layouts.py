@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from cldelegate.graph import Node, Shape, Tensor
+from cldelegate.graph import Node, Tensor
+from cldelegate.ops.windows import WINDOW_OPTIONS, has_whole_window
 from cldelegate.planner.nodes import like
 from cldelegate.planner.rewrites.editor import POINTWISE, is_plain, varying_operands
-
-type Permutation = tuple[int, ...]
+from cldelegate.planner.rewrites.permutations import Permutation, permuted
 
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"}
 # The positions of inputs that have an entry for each axis, and of those that name axes.
 _PER_AXIS_INPUTS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2), "STRIDED_SLICE": (1, 2, 3)}
 _AXIS_INPUT = {"SPLIT": 0, "SPLIT_V": 2} | dict.fromkeys(_REDUCTIONS, 1)
-OPERATORS = {"CONCATENATION", *POINTWISE, *_PER_AXIS_INPUTS, *_AXIS_INPUT}
-
-
-def permuted(values: Sequence[int], order: Permutation) -> Shape:
-    return tuple(values[axis] for axis in order)
+_WINDOW = "STABLEHLO_REDUCE_WINDOW"
+OPERATORS = {"CONCATENATION", _WINDOW, *POINTWISE, *_PER_AXIS_INPUTS, *_AXIS_INPUT}
 
 
 def images(node: Node) -> list[Tensor]:
@@ -43,6 +39,8 @@ def is_free(node: Node) -> bool:
         return False
     if node.op in POINTWISE or node.op == "CONCATENATION":
         return all(len(tensor.shape) == rank for tensor in (*sources, node.output))
+    if node.op == _WINDOW and not has_whole_window(node):
+        return False
     if any(node.options.get(mask) for mask in ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")):
         return False
     per_axis = (node.input(position) for position in _PER_AXIS_INPUTS.get(node.op, ()))
@@ -69,6 +67,8 @@ def in_layout(node: Node, order: Permutation, sources: dict[Tensor, Tensor]) -> 
         inputs[position] = replace(tensor, shape=data.shape, data=data, index=None)
     if node.op == "CONCATENATION":
         options["axis"] = int(new_axis[options["axis"]])
+    for name in WINDOW_OPTIONS if node.op == _WINDOW else ():
+        options[name] = tuple(np.reshape(options[name], (rank, -1))[list(order)].ravel().tolist())
     for mask in options.keys() & {"begin_mask", "end_mask"}:
         options[mask] = sum((options[mask] >> axis & 1) << position for position, axis in enumerate(order))
     outputs = [like(tensor, permuted(shape, order)) for tensor, shape in zip(node.outputs, shapes, strict=True)]

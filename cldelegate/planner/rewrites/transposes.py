@@ -3,48 +3,87 @@
     TRANSPOSE -> operators that work in any layout -> TRANSPOSE   =>   those operators, in the outer layout
 
 A connected region of such operators takes the layout that leaves the fewest elements to move at its borders.
+Reshapes that split or join axes may lie between, as they do around a 1-D convolution or a group normalization.
 """
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
-from cldelegate.graph import Node, Tensor
+from cldelegate.graph import Node, Shape, Tensor
 from cldelegate.planner.nodes import like, reshape
 from cldelegate.planner.rewrites import layouts
-from cldelegate.planner.rewrites.editor import Editor, is_plain, same_scale
-from cldelegate.planner.rewrites.layouts import Permutation, permuted
+from cldelegate.planner.rewrites.editor import RESHAPES, Editor, is_plain, same_scale
+from cldelegate.planner.rewrites.permutations import Permutation, across_reshape, inverse, moved_elements, permuted
+
+MAX_ROUNDS = 4  # a region's best layout depends on its neighbours'
 
 
 def cancel_transposes(editor: Editor) -> None:
     if not any(editor.each("TRANSPOSE")):
         return
     _merge_neighbours(editor)
+    for _ in range(MAX_ROUNDS):
+        if not _change_layouts(editor):
+            break
+        _merge_neighbours(editor)
+    for node in editor.each("TRANSPOSE"):
+        if (order := _order_of(node)) and not moved_elements(node.input(0).shape, order):
+            editor.replace(node, reshape(node.input(0), node.output, node.stands_for))
+
+
+def _change_layouts(editor: Editor) -> bool:
     visited: set[Node] = set()
+    has_changed = False
     for node in editor.each(*layouts.OPERATORS):
         if node not in visited and layouts.is_free(node):
             region = _region(editor, node)
             visited.update(region)
             if order := _best_order(editor, region):
                 _change_layout(editor, region, order)
-    _merge_neighbours(editor)
-    for node in editor.each("TRANSPOSE"):
-        if (order := _order_of(node)) and not _moved_elements(node.input(0), order):
-            editor.replace(node, reshape(node.input(0), node.output, node.stands_for))
+                has_changed = True
+    return has_changed
 
 
 def _order_of(node: Node | None) -> Permutation:
     """Empty for anything but a TRANSPOSE that is known to keep the values."""
-    if node is None or node.op != "TRANSPOSE" or not is_plain(node) or not same_scale(node.input(0), node.output):
+    if node is None or node.op != "TRANSPOSE" or not _keeps_values(node):
         return ()
     order = node.input(1).data
     return () if order is None else tuple((order % order.size).tolist())
 
 
-def _inverse(order: Permutation) -> Permutation:
-    return tuple(np.argsort(order).tolist())
+def _keeps_values(node: Node) -> bool:
+    return is_plain(node) and same_scale(node.input(0), node.output)
+
+
+def _is_reshape(node: Node) -> bool:
+    return node.op in RESHAPES and _keeps_values(node)
+
+
+def _origin(editor: Editor, tensor: Tensor) -> tuple[Tensor, Permutation]:
+    """What `tensor` is a transposition of, but for reshapes, and by which order."""
+    while (writer := editor.writer.get(tensor)) and _is_reshape(writer):
+        tensor = writer.input(0)
+    return (writer.input(0), order) if writer and (order := _order_of(writer)) else (tensor, ())
+
+
+def _order_back(source: Tensor, order: Permutation, tensor: Tensor) -> Permutation:
+    """The one that takes `tensor` back to the layout of its origin."""
+    return across_reshape(inverse(order), permuted(source.shape, order), tensor.shape)
+
+
+def _orders_ahead(editor: Editor, tensor: Tensor, readers: list[Node]) -> Iterator[Permutation]:
+    """Those in which these readers want `tensor`."""
+    for reader in readers:
+        if _is_reshape(reader) and reader.output not in editor.kept:
+            readers += editor.readers[reader.output]
+        else:
+            order = _order_of(reader)
+            yield order and across_reshape(order, reader.input(0).shape, tensor.shape)
 
 
 def _transpose(source: Tensor, order: Permutation, output: Tensor | None = None) -> Node:
@@ -52,22 +91,34 @@ def _transpose(source: Tensor, order: Permutation, output: Tensor | None = None)
     return Node("TRANSPOSE", [source, Tensor.constant(order, np.int32)], [output])
 
 
-def _moved_elements(tensor: Tensor, order: Permutation) -> int:
-    """Moving axes of size 1 moves no data."""
-    axes = [axis for axis in order if tensor.shape[axis] > 1]
-    return 0 if axes == sorted(axes) else tensor.size
-
-
 def _merge_neighbours(editor: Editor) -> None:
+    """Those that follow each other, and those that do the same."""
+    known: dict[tuple[Tensor, Permutation], Node] = {}
     for node in editor.each("TRANSPOSE"):
         if not (order := _order_of(node)):
             continue
-        if earlier := _order_of(writer := editor.writer.get(node.input(0))):
-            assert writer is not None
-            order = permuted(earlier, order)
-            editor.replace(node, node := _transpose(writer.input(0), order, node.output))
+        source, earlier = _origin(editor, node.input(0))
+        if back := _order_back(source, earlier, node.input(0)):
+            shape, order = permuted(node.input(0).shape, back), permuted(inverse(back), order)
+            node = _move_instead(editor, node, source, shape, order)
+        elif earlier and (later := across_reshape(order, node.input(0).shape, permuted(source.shape, earlier))):
+            node = _move_instead(editor, node, source, source.shape, order := permuted(earlier, later))
         if order == tuple(sorted(order)):
             editor.bypass(node)
+        elif (twin := known.get((node.input(0), order))) and twin in editor.readers[node.input(0)]:
+            editor.replace(node, copy := reshape(twin.output, node.output, ()))
+            editor.bypass(copy)
+        else:
+            known[node.input(0), order] = node
+
+
+def _move_instead(editor: Editor, node: Node, source: Tensor, shape: Shape, order: Permutation) -> Node:
+    """Replaces `node` by a TRANSPOSE of `source` as it is in `shape`, and gives that."""
+    before = [] if shape == source.shape else [reshape(source, source := like(source, shape), ())]
+    fits = permuted(shape, order) == node.output.shape
+    moving = _transpose(source, order, node.output if fits else None)
+    editor.replace(node, *before, moving, *([] if fits else [reshape(moving.output, node.output, ())]))
+    return moving
 
 
 def _region(editor: Editor, start: Node) -> list[Node]:
@@ -93,10 +144,11 @@ def _best_order(editor: Editor, region: list[Node]) -> Permutation:
     crossings: list[tuple[Tensor, Permutation, bool]] = []
     unchanged = tuple(range(len(layouts.images(region[0])[0].shape)))
     for tensor in dict.fromkeys(tensor for node in region for tensor in layouts.images(node) if tensor not in made):
-        is_shared = tensor in editor.kept or not members.issuperset(editor.readers[tensor])
-        crossings.append((tensor, _inverse(_order_of(editor.writer.get(tensor)) or unchanged), is_shared))
+        is_shared = tensor in editor.kept or not all(x in members or _is_reshape(x) for x in editor.readers[tensor])
+        crossings.append((tensor, _order_back(*_origin(editor, tensor), tensor) or unchanged, is_shared))
     for tensor in made:
-        outside = [_order_of(reader) or unchanged for reader in editor.readers[tensor] if reader not in members]
+        readers = [reader for reader in editor.readers[tensor] if reader not in members]
+        outside = [order or unchanged for order in _orders_ahead(editor, tensor, readers)]
         outside += [unchanged] * (tensor in editor.kept)
         crossings += [(tensor, order, False) for order in dict.fromkeys(outside)]
 
@@ -104,7 +156,7 @@ def _best_order(editor: Editor, region: list[Node]) -> Permutation:
         total = 0
         for tensor, outer, is_shared in crossings:
             if not (is_shared and order == unchanged):
-                total += _moved_elements(like(tensor, permuted(tensor.shape, order)), permuted(_inverse(order), outer))
+                total += moved_elements(permuted(tensor.shape, order), permuted(inverse(order), outer))
         reduced = (node.output.size for node in region if layouts.drops_axes(node) and order != unchanged)
         return total + sum(reduced)
 
@@ -120,7 +172,7 @@ def _change_layout(editor: Editor, region: list[Node], order: Permutation) -> No
         changed = layouts.in_layout(node, order, {tensor: entry.output for tensor, entry in entering.items()})
         leaving = []
         for inner, outer in zip(changed.outputs, node.outputs, strict=True):
-            leaving.append(_transpose(inner, _inverse(order), None if layouts.drops_axes(node) else outer))
+            leaving.append(_transpose(inner, inverse(order), None if layouts.drops_axes(node) else outer))
             if layouts.drops_axes(node):
                 leaving.append(reshape(leaving[-1].output, outer, node.stands_for))
         editor.replace(node, *entering.values(), changed, *leaving)
