@@ -43,6 +43,18 @@ class Quantization:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Steps:
+    """Float32 weights as int8 values, cut into equal runs in row-major order, with a scale for each run."""
+
+    values: np.ndarray
+    scales: np.ndarray
+
+    @property
+    def run(self) -> int:
+        return self.values.size // self.scales.size
+
+
 @dataclass(eq=False)
 class Tensor:
     """A dense row-major array. Constants hold `data`; for strings and opaque types, the file's bytes."""
@@ -57,6 +69,7 @@ class Tensor:
     signature: Shape | None = None  # the file's shape with -1 for each size that may change
     is_state: bool = False  # recurrent state, which its operator updates in place
     from_blocks: bool = False  # float32 weights that the file has as integers, with a scale for each block
+    steps: Steps | None = None  # what float32 weights were made from
 
     @classmethod
     def constant(cls, data: Any, dtype: Any = None) -> Tensor:

@@ -61,16 +61,21 @@ def blockwise_weights(dense=False):
         result = builder.op("FULLY_CONNECTED", [builder.input((1, 32)), weights], (1, 4))
     else:
         result = builder.op("EMBEDDING_LOOKUP", [builder.input((1,), "int32"), weights], (1, 32), "float32")
+    return with_block_scales(builder.model(result), BLOCK_SCALES.reshape(4, 1))
+
+
+def with_block_scales(content, scales):
+    """Gives the first operator's weights a scale for each block of 32."""
 
     def add_scales(model):
-        tensors = model.subgraphs[0].tensors
+        tensors, index = model.subgraphs[0].tensors, model.subgraphs[0].operators[0].inputs[1]
         details = bindings.BlockwiseQuantizationT(scales=len(tensors), zeroPoints=-1, blockSize=32)
         kind = bindings.QuantizationDetails.BlockwiseQuantization
-        tensors[1].quantization = bindings.QuantizationParametersT(detailsType=kind, details=details)
-        tensors.append(bindings.TensorT([4, 1], bindings.TensorType.FLOAT16, len(model.buffers)))
-        model.buffers.append(bindings.BufferT(BLOCK_SCALES.view(np.uint8).ravel()))
+        tensors[index].quantization = bindings.QuantizationParametersT(detailsType=kind, details=details)
+        tensors.append(bindings.TensorT(list(scales.shape), bindings.TensorType.FLOAT16, len(model.buffers)))
+        model.buffers.append(bindings.BufferT(scales.astype(np.float16).view(np.uint8).ravel()))
 
-    return edited(builder.model(result), add_scales)
+    return edited(content, add_scales)
 
 
 SPARSE_WEIGHTS = np.float32([[0, 0, 1, 2], [0, 0, 0, 0], [3, 4, 5, 6]])

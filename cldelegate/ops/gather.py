@@ -55,7 +55,17 @@ def gather(node: Node, lowering: Lowering) -> None:
 def look_up_rows(node: Node, lowering: Lowering) -> None:
     indices, source = node.operands
     require(source.shape, "its table has no rows")
-    lowering.alias(_gather(node, lowering, source, indices, 0, 0), node.output)
+    rows, steps = source.shape[0], source.steps
+    if steps is None or not source.size:
+        lowering.alias(_gather(node, lowering, source, indices, 0, 0), node.output)
+        return
+    runs = math.lcm(rows, steps.scales.size)
+    parts = steps.values, steps.scales.repeat(runs // steps.scales.size)
+    tables = (Tensor.constant(part.reshape(rows, runs // rows, -1)) for part in parts)
+    values, scales = (_gather(node, lowering, table, indices, 0, 0) for table in tables)
+    real = temporary(values.shape, "float32")
+    lowering.pointwise([values, scales], real, lambda s, *x: s.compute("float", "convert_float$({0}) * {1}", *x))
+    lowering.alias(real, node.output)
 
 
 @operator("GATHER_ND", formats=MOST)

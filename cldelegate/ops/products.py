@@ -12,6 +12,7 @@ from cldelegate.codegen.body import Value
 from cldelegate.codegen.operations import Narrowing
 from cldelegate.codegen.scope import Scope, register_type
 from cldelegate.graph import Tensor
+from cldelegate.ops.compact_weights import compacted, is_bound_by_weights
 from cldelegate.ops.lowering import Lowering, temporary
 from cldelegate.ops.quantization import activation_bounds, clamped, fixed_point, grid
 from cldelegate.ops.reduce import SUM, Folding
@@ -95,10 +96,13 @@ class Layer:
         if seen_zero := zero + 128 * engine.flips_sign:
             assert weights.data is not None
             correction = -seen_zero * (weights.data.sum((2, 3), np.int64) + factor * taps * depth)
+        scales = None
+        if elements == np.float32 and is_bound_by_weights(self._weights, addressing, engine):
+            weights, scales = compacted(self._weights, matrices, weights.shape, engine) or (weights, None)
         packed = self._packed(lowering.extended(weights, (*weights.shape[:3], padded_depth)), engine)
         if engine.is_matrix and elements == np.float32:
             packed = Tensor.constant(split_weights(np.asarray(packed.data)))
-        operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch)
+        operands = Operands(input, depth, packed, self._offsets(columns, correction), zero, factor, pitch, scales)
         lowering.add((CpuContraction if is_cpu else Contraction)(operands, self._sums, addressing, engine))
 
     def multiply(self, rows: int, columns: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cldelegate.graph import Node, Tensor
+from cldelegate.graph import Node, Steps, Tensor
 from cldelegate.planner.nodes import SAME
 from cldelegate.reader import limits
 from cldelegate.reader.packed import PACKED_TYPES, unpacked
@@ -74,7 +74,10 @@ def _dequantized(tensor: Tensor) -> Tensor:
         real -= quantization.zero_points.reshape(along_axis)
     with np.errstate(over="ignore"):
         real *= quantization.scales.reshape(along_axis)
-    return Tensor(tensor.shape, real.dtype, data=real, name=tensor.name)
+    has_runs = quantization.scales.size == 1 or quantization.axis == 0
+    is_symmetric = data.dtype == np.int8 and not quantization.zero_points.any()
+    steps = Steps(data, quantization.scales.astype(np.float32)) if has_runs and is_symmetric else None
+    return Tensor(tensor.shape, real.dtype, data=real, name=tensor.name, steps=steps)
 
 
 def _complete_depthwise(node: Node) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cldelegate.graph import Node, Tensor, opaque_type
+from cldelegate.graph import Node, Steps, Tensor, opaque_type
 from cldelegate.reader import limits
 from cldelegate.reader.source import Source, union_member
 from cldelegate.schema import tflite
@@ -50,6 +50,7 @@ def expand_blocks(source: Source, quantizations: dict[Tensor, Any], tensors: lis
         else:
             source.spend("bytes of expanded weights", 4 * tensor.size, limits.MAX_EXPANDED_BYTES)
             tensor.data = (values.reshape(scales.size, -1) * scales[:, None]).reshape(tensor.shape)
+            tensor.steps = Steps(values, scales)
             tensor.dtype, tensor.from_blocks = tensor.data.dtype, True
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cldelegate.codegen.body import Value, literal
-from cldelegate.codegen.index import Index, every, inside, minimum, unravel
+from cldelegate.codegen.index import Index, every, inside, lane, minimum, unravel
 from cldelegate.codegen.operations import Formula, Kernel, Tiling
 from cldelegate.codegen.scope import Address, Scope
 from cldelegate.codegen.target import Target
@@ -26,6 +26,7 @@ class Operands:
     padding_value: int = 0
     input_sum_factor: int = 0  # of the sum of a row's inputs, which is added to each of its results
     pitch: int = 0  # from one input vector to the next, on a CPU, where they may overlap
+    scales: Tensor | None = None  # of int8 weights that stand for floats: [blocks, runs of steps, lanes]
 
 
 class Contraction(Kernel):
@@ -33,7 +34,8 @@ class Contraction(Kernel):
     reads_words = True
 
     def __init__(self, operands: Operands, output: Tensor, addressing: Addressing, engine: Engine) -> None:
-        super().__init__(tuple(x for x in (operands.input, operands.weights, operands.bias) if x is not None), output)
+        tensors = operands.input, operands.weights, operands.bias, operands.scales
+        super().__init__(tuple(x for x in tensors if x is not None), output)
         self.operands, self.addressing, self.engine = operands, addressing, engine
         self.rows = addressing.rows if addressing.batches == 1 else 0
         self.operations = 2 * output.size * addressing.taps * operands.depth
@@ -137,10 +139,17 @@ class Tile:
         return f"{scope.text(every(needed, exists))} ? {words} : {fill.widened(engine.words)}"
 
     def weight_words(self, block: Index, step: Index, offset: Index, count: int) -> str:
-        kernel, engine = self._kernel, self._kernel.engine
+        scope, kernel, engine, operands = self._scope, self._kernel, self._kernel.engine, self._kernel.operands
         block += kernel.addressing.weights(self._batch) * engine.blocks(kernel.problem.columns)
         position = (block * kernel.problem.steps + step) * engine.step_words + offset
-        return self._scope.read_words(kernel.operands.weights, position * engine.per_word, "uint", count, 4).code
+        if engine.elements != "float32" or operands.weights.dtype == "float32":
+            return scope.read_words(operands.weights, position * engine.per_word, "uint", count, 4).code
+        real = scope.convert(scope.load(operands.weights, position + lane(count)), "float")
+        if operands.scales is not None:
+            run = step // (kernel.problem.steps // operands.scales.shape[1])
+            at = [block, run, offset % engine.block_columns + lane(count)]
+            real = scope.compute("float", "{0} * {1}", real, scope.load_at(operands.scales, at))
+        return scope.compute("uint", "as_uint$({0})", real).code
 
     def _total(self, name: str, width: int) -> Value:
         return Value(name, self._kernel.engine.sum_type, width)
