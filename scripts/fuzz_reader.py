@@ -2,8 +2,9 @@
 
     python scripts/fuzz_reader.py --count 10000
 
-Each mutant is one of the project's sample or test models with a few bytes or fields changed. Its number alone decides
-how, so `--first N --count 1` repeats it. Workers run under an 8 GiB cap on address space.
+Each mutant is one of the project's sample or test models, or a case of a single operator, with a few bytes or fields
+changed. Its number alone decides how, so `--first N --count 1` repeats it.
+Workers run under an 8 GiB cap on address space.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
 
 import sample_graphs  # noqa: E402
+from operator_cases import CASES  # noqa: E402
+from operator_maker import Maker  # noqa: E402
 
 import cldelegate  # noqa: E402
 from cldelegate.schema import tflite  # noqa: E402
@@ -112,8 +115,11 @@ def originals() -> dict[str, bytes]:
 
 def mutant(number: int, models: dict[str, bytes]) -> tuple[str, bytes]:
     chance = random.Random(number)
-    name = chance.choice(list(models))
-    return name, chance.choice([damage_bytes, damage_fields, damage_fields])(models[name], chance)
+    name, content = chance.choice(list(models.items()))
+    if number % 2:
+        maker = Maker(case := chance.choice(CASES), number)
+        name, content = f"{case.operator}_{case.format}", maker.model(maker.outputs)
+    return name, chance.choice([damage_bytes, damage_fields, damage_fields])(content, chance)
 
 
 def outcome(content: bytes, device: str | None) -> str:

@@ -105,8 +105,7 @@ class Builder:
 
     def window(self, x, body, start, sizes, **options):
         """STABLEHLO_REDUCE_WINDOW with the operator `body`. Strides and dilations default to 1, and padding to 0."""
-        inner, ones = Builder(), (1,) * len(sizes)
-        graph = inner.graph(inner.op(body, [inner.input(()), inner.input(())], ()))
+        graph, ones = binary_graph(body), (1,) * len(sizes)
         plain = dict.fromkeys(("window_strides", "window_dilations", "base_dilations"), ones)
         options = plain | {"window_dimensions": sizes, "padding": (0, 0) * len(sizes)} | options
         return self.op("STABLEHLO_REDUCE_WINDOW", [x, np.float32(start)], body_subgraph_index=graph, **options)
@@ -120,6 +119,11 @@ class Builder:
 
     def random_inputs(self):
         return [random_array(self.generator, tensor.shape, tensor.dtype) for tensor in self.inputs]
+
+
+def binary_graph(name):
+    builder = Builder()
+    return builder.graph(builder.op(name, [builder.input(()), builder.input(())], ()))
 
 
 def run_interpreter(interpreter, inputs):

@@ -4,7 +4,7 @@ import struct
 
 import flatbuffers
 import numpy as np
-from builder import VALID, Builder
+from builder import VALID, Builder, binary_graph
 from flatbuffers import flexbuffers
 
 from cldelegate.graph import STRING, Graph, Tensor, opaque_type
@@ -266,10 +266,28 @@ def assorted(dtype="float32"):
     return builder.model(outputs)
 
 
+def window():
+    builder = Builder()
+    image = builder.op("TRANSPOSE", [builder.input((1, 5, 6, 4)), [0, 3, 1, 2]])
+    pooled = builder.window(image, "MAXIMUM", -np.inf, (1, 1, 3, 2), padding=(0, 0, 0, 0, 1, 1, 0, 1))
+    return builder.model(builder.op("TRANSPOSE", [builder.op("RESHAPE", [pooled, [1, 4, -1]]), [0, 2, 1]]))
+
+
+def indexing():
+    """StableHLO's gather and scatter of rows."""
+    builder = Builder()
+    table, rows = builder.input((5, 4)), builder.constant([[4], [0], [4]])
+    axes = {"offset_dims": (1,), "collapsed_slice_dims": (0,), "start_index_map": (0,), "index_vector_dim": 1}
+    picked = builder.op("STABLEHLO_GATHER", [table, rows], (3, 4), slice_sizes=(1, 4), **axes)
+    axes = {"update_window_dims": (1,), "inserted_window_dims": (0,), "scatter_dims_to_operand_dims": (0,)}
+    axes |= {"index_vector_dim": 1, "update_computation_subgraph_index": binary_graph("STABLEHLO_ADD")}
+    return builder.model(builder.op("STABLEHLO_SCATTER", [table, rows, picked], (5, 4), **axes))
+
+
 def everything():
     """Each sample by name."""
     plain = [convolution, flatten_by_shape, packed_weights, sparse_weights, accumulator, loop, branch, composite]
-    plain += [positives, vocabulary, recurrent, detector, mediapipe, assorted, blockwise_weights]
+    plain += [positives, vocabulary, recurrent, detector, mediapipe, assorted, blockwise_weights, window, indexing]
     return {make.__name__: make() for make in plain} | {
         "convolution_int8": convolution("int8"),
         "packed_weights_int8": packed_weights(dtype="int8"),

@@ -16,6 +16,7 @@ from cldelegate.reader import read_model
 SAMPLES = sample_graphs.everything()
 DETECTION = "TFLite_Detection_PostProcess"
 ON_THE_CPU = {
+    "indexing": ["STABLEHLO_GATHER", "STABLEHLO_SCATTER"],
     "loop": ["WHILE"],
     "growing_loop": ["WHILE"],
     "branch": ["IF"],

@@ -8,6 +8,7 @@ from layers import Layers
 
 from cldelegate import litert
 from cldelegate.graph import Tensor
+from cldelegate.planner import make_plan
 from cldelegate.planner.prepare import prepare
 from cldelegate.reader import limits, read_model
 from cldelegate.writer import write_model
@@ -55,6 +56,7 @@ def test_inputs_and_results_beyond_the_limit_are_refused(shape):
         ("CUMSUM", [3], "out of range"),
         ("SPACE_TO_BATCH_ND", [[0], [[0, 0]]], "block must be positive"),
         ("FULLY_CONNECTED", [np.ones((2, 5), "float32")], "whole number of rows"),
+        ("DILATE", [[1, 0, 1], np.float32(0)], "positive step"),
     ],
 )
 def test_what_litert_leaves_unchecked_is_refused(operator, constants, cause):
@@ -62,6 +64,45 @@ def test_what_litert_leaves_unchecked_is_refused(operator, constants, cause):
     content = builder.model(builder.op(operator, [builder.input((2, 3, 4)), *constants], (2, 3, 4)))
     with pytest.raises(RuntimeError, match=cause):
         prepared(content)
+
+
+def with_options(content, **changes):
+    model = read_model(content)
+    for node in model.subgraphs[0].nodes:
+        node.options = {option: changes.get(option, value) for option, value in node.options.items()}
+    return write_model(model.subgraphs[0])
+
+
+@pytest.mark.parametrize(
+    ("sample", "changes", "cause"),
+    [
+        ("window", {"padding": (0, 0, 2**32, 0, 1, 1, 0, 1)}, "no entry may pass"),
+        ("window", {"padding": (0, 0, -5, 9, 1, 1, 0, 1)}, "crops more than it has"),
+        ("window", {"base_dilations": (1, 2**20, 2**20, 1)}, "padded input .* above the limit"),
+        ("indexing", {"slice_sizes": (1, 5)}, "slices do not fit"),
+        ("indexing", {"start_index_map": (2,)}, "axes do not fit"),
+        ("indexing", {"index_vector_dim": 2}, "axes do not fit"),
+        ("indexing", {"update_window_dims": (0,)}, "one update for each index"),
+    ],
+)
+def test_stablehlo_options_that_do_not_fit_are_refused(sample, changes, cause):
+    prepared(content := sample_graphs.everything()[sample])
+    with pytest.raises((ValueError, RuntimeError), match=cause):
+        prepared(with_options(content, **changes))
+
+
+def test_a_slice_by_lengths_must_hold_what_its_mask_takes():
+    builder = Builder()
+    operands = [builder.input((9,)), [3], [2], [1]]
+    with pytest.raises(RuntimeError, match="lengths disagree"):
+        prepared(builder.model(builder.op("STRIDED_SLICE", operands, offset=True, end_mask=1)))
+
+
+def test_a_sum_that_litert_aborts_on_is_not_handed_to_it():
+    builder = Builder()
+    operands = [builder.input(shape, "int16", (2**-9, 0)) for shape in ((5, 1), (5,))]
+    with pytest.raises(RuntimeError, match="does not broadcast"):
+        make_plan(read_model(builder.model(builder.op("ADD", operands, pot_scale_int16=True))), 0, [(5, 1), (5,)], None)
 
 
 def test_a_shape_chain_is_folded():

@@ -53,6 +53,13 @@ def common_scale(node: Node, headroom: int) -> tuple[Callable[[Scope, Value, Val
     return aligned, twice_largest / 2**headroom
 
 
+def only_shifts(node: Node) -> bool:
+    """Whether LiteRT adds or subtracts in its old way for int16 scales that are powers of two."""
+    if node.output.dtype != np.int16 or not node.output.quantization or not node.options["pot_scale_int16"]:
+        return False
+    return all(abs(power - round(power)) < 1e-3 for power in map(math.log2, _scales(node)))
+
+
 def _quantized_sum(node: Node, lowering: Lowering) -> None:
     output, scales, sign = node.output, _scales(node), 1 if node.op == "ADD" else -1
     expression = ROWS[node.op].real
@@ -64,8 +71,8 @@ def _quantized_sum(node: Node, lowering: Lowering) -> None:
         table = tables.results(node, [tables.every_value(tensor) for tensor in operands])
         if tables.as_line(node, lowering, table, [slopes[tensor] for tensor in operands]):
             return
-    powers = [math.log2(scale) for scale in scales]
-    if output.dtype == np.int16 and node.options["pot_scale_int16"] and all(abs(p - round(p)) < 1e-3 for p in powers):
+    if only_shifts(node):
+        powers = [math.log2(scale) for scale in scales]
         shifts = [round(powers[2]) - round(power) for power in powers[:2]]
         require(all(0 <= shift < 16 for shift in shifts), "its scales are too far apart")
 

@@ -15,6 +15,7 @@ from cldelegate.planner.device import DevicePlanner
 from cldelegate.planner.nodes import VARIABLE_OPERATORS, nested_nodes
 from cldelegate.planner.partition import alternate, inseparable_nodes
 from cldelegate.planner.prepare import prepare
+from cldelegate.planner.prepare_checks import check_for_litert
 from cldelegate.planner.rewrites import rewrite
 
 NO_DEVICE = "there is no OpenCL device"
@@ -36,10 +37,12 @@ def make_plan(
     if refuse_all is not None:
         target = None
     if target is None and refuse_all is None:
+        check_for_litert(graph.nodes)
         if not _has_stale_slice(model.subgraphs[subgraph], graph):
             return whole_model_plan(model, subgraph, graph, NO_DEVICE, preserve_all, exact=False)
         refuse_all = NO_DEVICE
     if reason := _why_whole(model, graph, refuse_all):
+        check_for_litert(graph.nodes)
         return whole_model_plan(model, subgraph, graph, reason, preserve_all, exact=True)
 
     graph = rewrite(graph)
@@ -50,6 +53,7 @@ def make_plan(
         reason = (_refusal(node) or device.refusal(node)) if device else refuse_all
         if reason is not None:
             reasons[node] = reason
+    check_for_litert(reasons)
     partitions = alternate(graph.nodes, lambda node: node not in reasons, together)
     return assemble(graph, partitions, reasons, together, device)
 

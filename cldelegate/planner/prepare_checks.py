@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from cldelegate.graph import Node
+from cldelegate.ops.arithmetic import only_shifts
+from cldelegate.planner.prepare_stablehlo import STABLEHLO_CHECKS
+from cldelegate.reader import limits
 
 type Check = Callable[[Node], str | None]
 _SCALAR_INPUTS = {"SPLIT": 0, "SPLIT_V": 2, "ARG_MAX": 1, "ARG_MIN": 1, "EXPAND_DIMS": 1, "CUMSUM": 1, "TOPK_V2": 1}
-_CHECKS: dict[str, list[Check]] = {}
+_CHECKS: dict[str, list[Check]] = {name: [check] for name, check in STABLEHLO_CHECKS.items()}
 
 
 def check_operands(node: Node) -> None:
@@ -18,6 +21,17 @@ def check_operands(node: Node) -> None:
         if fault := check(node):
             shapes = ", ".join(str(list(tensor.shape)) for tensor in node.operands[:8])
             raise RuntimeError(f"{node} failed to prepare for shapes {shapes}: {fault}")
+
+
+def check_for_litert(nodes: Iterable[Node]) -> None:
+    """What the device computes, but LiteRT's kernel aborts on."""
+    for node in nodes:
+        if node.op == "ADD" and only_shifts(node) and _is_broadcast(node):
+            raise RuntimeError(f"{node} cannot run on LiteRT, which does not broadcast int16 scales of powers of two")
+
+
+def _is_broadcast(node: Node) -> bool:
+    return not node.output.dynamic and any(tensor.size != node.output.size for tensor in node.operands)
 
 
 def _checks(*operators: str) -> Callable[[Check], Check]:
@@ -114,3 +128,24 @@ def _diagonal(node: Node) -> str | None:
 def _broadcastable(node: Node) -> str | None:
     sizes = zip(_values(node, 0).ravel()[::-1], _values(node, 1).ravel()[::-1], strict=False)
     return None if all(one == other or 1 in (one, other) for one, other in sizes) else "the shapes do not broadcast"
+
+
+@_checks("DILATE")
+def _dilations(node: Node) -> str | None:
+    steps, shape = _values(node, 1).ravel().tolist(), node.input(0).shape
+    spread = tuple(max((size - 1) * step + 1, 0) for size, step in zip(shape, steps, strict=False))
+    fits = node.input(1).shape == (len(shape),) and min(steps, default=1) > 0 and node.input(2).size == 1
+    is_within_limits = not limits.shape_fault(spread, node.output.dtype.itemsize)
+    return None if fits and is_within_limits else "it needs a small, positive step for each axis, and one value"
+
+
+@_checks("STRIDED_SLICE")
+def _lengths(node: Node) -> str | None:
+    """With `offset` LiteRT sizes the output by the ends alone, and then writes all that the masks ask for."""
+    options, shape = node.options, node.input(0).shape
+    if not options["offset"]:
+        return None
+    axes = enumerate(zip(shape, _values(node, 2).ravel(), _values(node, 3).ravel(), strict=False))
+    fits = all(end * np.sign(step) >= size * (options["end_mask"] >> axis & 1) for axis, (size, end, step) in axes)
+    is_plain = node.input(2).size == len(shape) and not (options["ellipsis_mask"] or options["new_axis_mask"])
+    return None if fits and is_plain else "its lengths disagree with its masks or strides"

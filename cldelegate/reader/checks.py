@@ -61,6 +61,10 @@ def _options_fault(node: Node) -> str | None:
     for option, value in node.options.items():
         if option.startswith(_WINDOW_OPTIONS) and not 1 <= value <= limit:
             return f"{option} is {value}, but must be from 1 to {limit}"
+        # StableHLO's sizes have 64 bits, of which LiteRT keeps 32 for a shape and all for a stride.
+        is_geometry = node.op.startswith("STABLEHLO_") and isinstance(value, tuple)
+        if is_geometry and max(map(abs, value), default=0) > limits.MAX_WINDOW:
+            return f"{option} is {list(value[:16])}, but no entry may pass {limits.MAX_WINDOW}"
         # A detector's score threshold is often minus infinity.
         if isinstance(value, float) and not math.isfinite(value) and node.custom_options is None:
             return f"{option} is {value}, but must be finite"
