@@ -7,7 +7,10 @@ from builder import VALID, Builder, run_litert
 from sample_graphs import edited
 
 from cldelegate import Interpreter
+from cldelegate.graph import STRING, Node, Tensor
+from cldelegate.ops import REGISTRY
 from cldelegate.reader import limits, read_model
+from cldelegate.reader.operands import operands_fault
 from cldelegate.schema.tflite import bindings
 from cldelegate.writer import write_model
 
@@ -33,6 +36,11 @@ def test_what_is_read_and_written_again_runs_alike(name):
     graph = read_model(content).subgraphs[0]
     inputs = [np.arange(tensor.size, dtype=tensor.dtype).reshape(tensor.shape) for tensor in graph.inputs]
     np.testing.assert_equal(run_litert(write_model(graph), inputs), run_litert(content, inputs))
+
+
+def test_every_operator_of_the_device_has_its_operands_checked():
+    numbers, text = Tensor((1,), np.dtype("float32")), Tensor((1,), STRING)
+    assert [name for name in REGISTRY if not operands_fault(Node(name, [numbers] * 6, [text]))] == []
 
 
 def test_an_old_file_has_its_operator_in_the_old_field():
