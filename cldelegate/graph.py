@@ -68,7 +68,6 @@ class Tensor:
     dynamic: bool = False  # only a run tells its shape, and `shape` is a placeholder
     signature: Shape | None = None  # the file's shape with -1 for each size that may change
     is_state: bool = False  # recurrent state, which its operator updates in place
-    from_blocks: bool = False  # float32 weights that the file has as integers, with a scale for each block
     steps: Steps | None = None  # what float32 weights were made from
 
     @classmethod

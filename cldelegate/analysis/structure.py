@@ -36,7 +36,7 @@ def float_weights(graph: Graph) -> dict[int | None, np.ndarray]:
         if node.custom_options is None:
             normalized(replace(node, inputs=list(node.inputs)), expanded)
     real = [(old, new) for (old, to_float), new in expanded.forms.items() if to_float]
-    real += [(tensor, tensor) for tensor in graph.tensors() if tensor.from_blocks]
+    real += [(tensor, tensor) for tensor in graph.tensors() if tensor.steps]  # the reader has expanded these
     return {old.index: new.data for old, new in real if new.data is not None}
 
 

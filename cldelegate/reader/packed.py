@@ -50,8 +50,7 @@ def expand_blocks(source: Source, quantizations: dict[Tensor, Any], tensors: lis
         else:
             source.spend("bytes of expanded weights", 4 * tensor.size, limits.MAX_EXPANDED_BYTES)
             tensor.data = (values.reshape(scales.size, -1) * scales[:, None]).reshape(tensor.shape)
-            tensor.steps = Steps(values, scales)
-            tensor.dtype, tensor.from_blocks = tensor.data.dtype, True
+            tensor.dtype, tensor.steps = tensor.data.dtype, Steps(values, scales)
 
 
 def _block_scales(details: Any, tensor: Tensor, tensors: list[Tensor]) -> np.ndarray | None:
