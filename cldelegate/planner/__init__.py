@@ -37,12 +37,10 @@ def make_plan(
     if refuse_all is not None:
         target = None
     if target is None and refuse_all is None:
-        check_for_litert(graph.nodes)
         if not _has_stale_slice(model.subgraphs[subgraph], graph):
             return whole_model_plan(model, subgraph, graph, NO_DEVICE, preserve_all, exact=False)
         refuse_all = NO_DEVICE
     if reason := _why_whole(model, graph, refuse_all):
-        check_for_litert(graph.nodes)
         return whole_model_plan(model, subgraph, graph, reason, preserve_all, exact=True)
 
     graph = rewrite(graph)
