@@ -48,9 +48,9 @@ def _change_layouts(editor: Editor) -> bool:
     return has_changed
 
 
-def _order_of(node: Node | None) -> Permutation:
+def _order_of(node: Node) -> Permutation:
     """Empty for anything but a TRANSPOSE that is known to keep the values."""
-    if node is None or node.op != "TRANSPOSE" or not _keeps_values(node):
+    if node.op != "TRANSPOSE" or not _keeps_values(node):
         return ()
     order = node.input(1).data
     return () if order is None else tuple((order % order.size).tolist())
