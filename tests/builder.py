@@ -103,6 +103,9 @@ class Builder:
                 tensor.shape = found or ()
         return node.output if outputs == 1 else node.outputs
 
+    def reshape(self, x, shape):
+        return self.op("RESHAPE", [x, np.int32(shape)])
+
     def window(self, x, body, start, sizes, **options):
         """STABLEHLO_REDUCE_WINDOW with the operator `body`. Strides and dilations default to 1, and padding to 0."""
         graph, ones = binary_graph(body), (1,) * len(sizes)

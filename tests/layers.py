@@ -63,9 +63,6 @@ class Layers(Builder):
     def add(self, first, second, **options):
         return self.rescaling("ADD", [first, second], first, **options)
 
-    def reshape(self, x, shape):
-        return self.op("RESHAPE", [x, np.int32(shape)])
-
     def on_cpu(self, x):
         """The same values, by way of a type that no device takes."""
         wide = self.op("CAST", [x], x.shape, np.float64)

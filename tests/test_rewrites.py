@@ -183,15 +183,11 @@ def gate(builder, image):
     return builder.op("MUL", [image, mean])
 
 
-def reshaped(builder, tensor, shape):
-    return builder.op("RESHAPE", [tensor, list(shape)])
-
-
 def centre_groups(builder, image):
     count, channels, *_ = image.shape
-    groups = reshaped(builder, image, (count, 3 if channels % 3 == 0 else 1, -1, image.size // count // channels))
+    groups = builder.reshape(image, (count, 3 if channels % 3 == 0 else 1, -1, image.size // count // channels))
     mean = builder.op("MEAN", [groups, [2, 3]], keep_dims=True)
-    return reshaped(builder, builder.op("SUB", [groups, mean]), image.shape)
+    return builder.reshape(builder.op("SUB", [groups, mean]), image.shape)
 
 
 CHANNELS_FIRST_STEPS = {
@@ -212,7 +208,7 @@ CHANNELS_FIRST_STEPS = {
     "selection": lambda b, x: b.op(
         "SELECT", [b.op("LESS", [x, gate(b, x)], dtype=bool), x, x], None, x.dtype, x.quantization
     ),
-    "flat pixels": lambda b, x: reshaped(b, b.op("RELU", [reshaped(b, x, (*x.shape[:2], -1))]), x.shape),
+    "flat pixels": lambda b, x: b.reshape(b.op("RELU", [b.reshape(x, (*x.shape[:2], -1))]), x.shape),
     "group normalization": centre_groups,
 }
 
@@ -263,7 +259,7 @@ def test_random_reshapes_between_transposes_keep_their_values(seed):
         elif choice < 4:
             factors = [part for size in x.shape for part in ((2, size // 2) if size % 2 == 0 else (size,))]
             cuts = np.sort(generator.integers(0, len(factors), generator.integers(1, 5)))
-            x = reshaped(builder, x, [int(part.prod()) for part in np.split(np.array(factors), cuts)])
+            x = builder.reshape(x, [int(part.prod()) for part in np.split(np.array(factors), cuts)])
         else:
             x = add_bias(builder, x, x.shape[1:])
         tensors.append(x)
