@@ -56,7 +56,7 @@ def test_inputs_and_results_beyond_the_limit_are_refused(shape):
         ("CUMSUM", [3], "out of range"),
         ("SPACE_TO_BATCH_ND", [[0], [[0, 0]]], "block must be positive"),
         ("FULLY_CONNECTED", [np.ones((2, 5), "float32")], "whole number of rows"),
-        ("DILATE", [[1, 0, 1], np.float32(0)], "a gap is negative"),
+        ("DILATE", [[1, 0, 1], np.float32(0)], "steps must be positive"),
     ],
 )
 def test_what_litert_leaves_unchecked_is_refused(operator, constants, cause):
