@@ -77,7 +77,8 @@ case("MAXIMUM MINIMUM", lambda m: m(x := m.x(2, 1, 3, 1, 4), m.like(x, 2, 1, 3, 
 case([name for name in arithmetic.ROWS if "HLO" in name], lambda m: m(m.x(50, plain=True), m.x(50, plain=True)))
 case("RIGHT_SHIFT", lambda m: m(m.x(5, 8, plain=True), m.given(np.array([0, 1, 3, 7, 8, 15, 40, -2]).astype(m.dtype))))
 case("POW", lambda m: m(m.x(9, 8), m.x(8)), "float32")
-case("POW", lambda m: [m(m.x(90, special=0.5), power) for power in (1.0, 2.0, 3.0, 5.0, -2.0)], "float32")
+POWERS = np.float32([1, 2, 3, 5, -2, 0, 2.5, 1.000002, 2.999998])
+case("POW", lambda m: [m(m.x(90, special=0.5), y) for power in POWERS for y in (power, m.given(power))], "float32")
 case("POW", lambda m: m(m.given([[-3], [0], [2], [5]]), m.given([0, 1, 2, 5, 9])), "int32")
 case("ADD_N", lambda m: m(x := m.x(4, 9), m.x(4, 9), x))
 

@@ -206,12 +206,21 @@ def _checked(node: Node, scope: Scope, second: Value) -> Value:
     return scope.select(invalid, literal(1, second.type), second)
 
 
-def _is_repeated_product(node: Node) -> bool:
-    """LiteRT raises to one whole exponent with MUL, which clamps."""
-    base, exponent = node.operands
-    if node.op != "POW" or exponent.data is None or exponent.size != 1 or base.shape == exponent.shape:
-        return False
-    return bool(exponent.data.item().is_integer() and 2 <= exponent.data.item() < 2**31)
+def _one_power(node: Node, lowering: Lowering) -> None:
+    """LiteRT raises to one exponent that is nearly a positive integer with MUL, which clamps."""
+    known = node.input(1).data
+    product = None if known is None else _POWERS.get(known.item())
+
+    def value(scope: Scope, x: Value, y: Value) -> Value:
+        if product:
+            result = scope.compute("float", product, x)
+            return result if known == 1 else clamped(scope, result, type_range(node.output.dtype))
+        whole = scope.compute("float", "rint({0})", y)
+        repeats = scope.compute("float", "fabs({0} - {1}) < 1e-5f & {1} > 0.0f & {1} < 0x1p31f ? {1} : 0.0f", y, whole)
+        bound = scope.compute("float", "{0} > 1.0f ? (float$)FLT_MAX : (float$)INFINITY", repeats)
+        return scope.compute("float", "limit$(pow({0}, {2} > 0.0f ? {2} : {1}), -{3}, {3})", x, y, repeats, bound)
+
+    lowering.pointwise(node.operands, node.output, value, 4 if product else ROWS["POW"].cost)
 
 
 def binary(node: Node, lowering: Lowering) -> None:
@@ -222,20 +231,20 @@ def binary(node: Node, lowering: Lowering) -> None:
         return
     require(output.dtype == second.dtype, "its input and output differ in type")
     require(output.dtype != np.int16 or node.op in ("ADD", "MUL") or not row.quantized, "int16 has no scale")
-    is_real, cost = output.dtype.kind == "f", row.cost
+    is_real = output.dtype.kind == "f"
+    if node.op == "POW" and is_real and second.size == 1 and second.shape != node.input(0).shape:
+        _one_power(node, lowering)
+        return
     expression = (row.real if is_real else row.whole or row.real).replace("BITS", str(8 * output.dtype.itemsize))
-    if node.op == "POW" and second.data is not None and second.size == 1 and second.data.item() in _POWERS:
-        expression, cost = _POWERS[second.data.item()], 2
     # Even with no activation, those that can have one clamp to the finite range.
     clamps = "fused_activation_function" in node.options and (_activation(node) or is_real)
-    clamps = clamps or (is_real and _is_repeated_product(node))
     bounds = activation_bounds(_activation(node), Tensor((), output.dtype))
 
     def value(scope: Scope, x: Value, y: Value) -> Value:
         result = wrapped(scope, scope.compute(x.type, expression, x, _checked(node, scope, y)), output.dtype)
         return clamped(scope, result, bounds) if clamps else result
 
-    lowering.pointwise(node.operands, output, value, cost + 2 * bool(clamps))
+    lowering.pointwise(node.operands, output, value, row.cost + 2 * bool(clamps))
 
 
 for _name, _row in ROWS.items():
