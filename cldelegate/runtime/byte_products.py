@@ -7,7 +7,6 @@ its version wants another signature. So that is tried in a process of its own, o
 from __future__ import annotations
 
 import contextlib
-import subprocess
 import sys
 from pathlib import Path
 
@@ -47,6 +46,8 @@ def _has_narrow_form() -> bool:
 
 
 def _builds(index: int, facts: DeviceFacts, driver: str) -> bool:
+    import subprocess
+
     from cldelegate.codegen.templates import called_functions
 
     if not sys.executable or getattr(sys, "frozen", False):  # the executable would be the application itself

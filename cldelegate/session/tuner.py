@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from cldelegate.codegen.target import Target
 from cldelegate.plan import DeviceStep, Launch, Plan
@@ -111,7 +112,7 @@ def time_workloads(executable: Executable) -> dict[str, float]:
 def time_runs(executables: list[Executable]) -> list[float]:
     """The median seconds of each. They take turns, so that a change of clock speed hits all alike."""
     rounds = [list(map(_time_run, executables)) for _ in range(3 * _affordable_runs(executables[0]))]
-    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]
+    return [float(seconds) for seconds in np.median(rounds, axis=0)]
 
 
 def _affordable_runs(executable: Executable) -> int:
