@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from builder import Builder, random_array
 
+from cldelegate.graph import Graph
+from cldelegate.writer import write_model
+
 NARROW = ("int8", "uint8", "int16")
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -1.5, 2.5, 1e30, -90.0, 6.0])
 
@@ -69,3 +72,11 @@ class Maker(Builder):
 
     def rescaled(self, *inputs, reach=8.0, **options):
         return self(*inputs, quantization=self.grid(reach), **options)
+
+
+def side_by_side(makers):
+    """One model that holds them all, and the values of its inputs."""
+    nodes, inputs, outputs, values = (
+        [item for maker in makers for item in getattr(maker, part)] for part in ("nodes", "inputs", "outputs", "values")
+    )
+    return write_model(Graph(nodes, inputs, outputs)), values

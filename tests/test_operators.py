@@ -8,14 +8,12 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from builder import Builder, run_interpreter, run_litert
 from operator_cases import CASES
-from operator_maker import Case, Maker
+from operator_maker import Case, Maker, side_by_side
 
 import operator_table
 from cldelegate import Interpreter
 from cldelegate.codegen.target import FAMILIES
-from cldelegate.graph import Graph
 from cldelegate.ops import REGISTRY
-from cldelegate.writer import write_model
 
 # These have no reference kernel, or one that departs from TensorFlow and from LiteRT's default.
 ORACLES = {
@@ -53,11 +51,8 @@ def departure(got, want):
 
 def failures(cases, device):
     """Runs the cases side by side in one model, which compiles one program."""
-    makers = [solved(case)[0] for case in cases]
-    nodes, inputs, outputs, values = (
-        [item for maker in makers for item in getattr(maker, part)] for part in ("nodes", "inputs", "outputs", "values")
-    )
-    interpreter = Interpreter(model_content=write_model(Graph(nodes, inputs, outputs)), device=device)
+    model, values = side_by_side([solved(case)[0] for case in cases])
+    interpreter = Interpreter(model_content=model, device=device)
     results = iter(run_interpreter(interpreter, values))
     plan = interpreter.plan_summary()
     assert not plan["fallback_ops"], (plan["fallback_ops"], plan["fallback_reasons"])
