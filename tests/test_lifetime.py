@@ -156,6 +156,35 @@ FORK = """
 """
 
 
+def test_the_drivers_start_beside_a_bad_first_model_and_leave_the_environment_alone(device, model_path):
+    work = """
+    from cldelegate.interpreter import Interpreter
+    assert "pyopencl" not in sys.modules
+    try:
+        Interpreter(model_content=b"no model")
+    except ValueError:
+        import threading
+        print(threading.active_count(), end=" ")
+    check()
+    print(os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS"))
+    """
+    for given in None, "4":
+        assert processes.run(work, model_path, CUDA_DEVICE_MAX_CONNECTIONS=given) == f"1 {given}"
+
+
+def test_the_applications_exit_handler_can_still_use_its_threads(device, model_path):
+    work = """
+    import atexit, threading
+    from cldelegate.interpreter import Interpreter
+    leaving = threading.Event()
+    worker = threading.Thread(target=lambda: leaving.wait() and print(answer(interpreter).size > 0), daemon=True)
+    atexit.register(lambda: (leaving.set(), worker.join(60)))
+    interpreter = load()
+    worker.start()
+    """
+    assert processes.run(work, model_path) == "True"
+
+
 @on_linux
 def test_a_fork_after_the_import_is_safe(device, model_path):
     work = """

@@ -23,7 +23,8 @@ from cldelegate.media.answers import Answer, Reading
 from cldelegate.media.inputs import Input, Source, naming, read_inputs, seeded_inputs
 from cldelegate.media.labels import Labels
 from cldelegate.media.ports import Port
-from cldelegate.runtime.devices import LITERT, DeviceSpec, select_device
+from cldelegate.runtime.devices import DeviceSpec, select_device
+from cldelegate.runtime.drivers import LITERT
 from cldelegate.schema.metadata import Normalization
 from cldelegate.session.options import Precision
 

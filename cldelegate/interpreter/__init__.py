@@ -6,19 +6,23 @@ import functools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ai_edge_litert.interpreter import OpResolverType
-from numpy.typing import ArrayLike
 
 from cldelegate.interpreter.delegate import Delegate, load_delegate
 from cldelegate.interpreter.signature_runner import SignatureRunner
-from cldelegate.plan import Plan, Workload
-from cldelegate.runtime.devices import Device, DeviceSpec
-from cldelegate.session import Session
-from cldelegate.session.model_file import Details
+from cldelegate.runtime import drivers
+from cldelegate.session import process  # noqa: F401  (its exit handler must run after the application's)
 from cldelegate.session.options import Options, Precision, Registerer
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from cldelegate.plan import Plan, Workload
+    from cldelegate.runtime.devices import Device, DeviceSpec
+    from cldelegate.session.model_file import Details
 
 __all__ = ["Delegate", "Interpreter", "InterpreterWithCustomOps", "OpResolverType", "SignatureRunner", "load_delegate"]
 
@@ -79,7 +83,11 @@ class Interpreter:
         return self._session.file.content, self._session.options
 
     def __setstate__(self, state: tuple[bytes, Options]) -> None:
-        self._session = Session(*state)
+        content, options = state
+        with drivers.starting_for(options.device):  # they take about as long as this import
+            from cldelegate.session.loaded_model import Session
+
+            self._session = Session(content, options)
         self._main = self._session.main
 
     def allocate_tensors(self) -> None:

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cldelegate.plan import Plan, Workload
-from cldelegate.session.model_file import Details
-
 if TYPE_CHECKING:
     from cldelegate.interpreter import Interpreter
+    from cldelegate.plan import Plan, Workload
+    from cldelegate.session.model_file import Details
 
 
 class SignatureRunner:

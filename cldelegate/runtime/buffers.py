@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import os
 import weakref
@@ -14,6 +13,7 @@ from pyopencl._cl import _enqueue_fill_buffer, _enqueue_write_buffer
 
 from cldelegate.plan import Block, Plan
 from cldelegate.runtime.devices import Device
+from cldelegate.runtime.drivers import never_free
 
 SLACK_BYTES = 256  # kernels may load whole vectors past the end of a tensor
 _PAGE_BYTES = 4096
@@ -25,11 +25,6 @@ _pinned: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDiction
 def pinned_bytes() -> int:
     """All the pinned memory of this process, with the results that callers keep."""
     return sum(array.nbytes for reference in _pinned.valuerefs() if (array := reference()) is not None)
-
-
-def never_free(*objects: object) -> None:
-    """For a forked child, which has none of the driver's threads: freeing may hang there, even at exit."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,39 +1,29 @@
-"""Finds OpenCL devices and chooses among them. Nothing starts OpenCL before the first call of `list_devices`."""
+"""Finds OpenCL devices and chooses among them."""
 
 from __future__ import annotations
 
-import atexit
 import dataclasses
 import functools
-import importlib.metadata
 import operator
-import os
 import platform
-import shutil
-import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import pyopencl as cl
 
 from cldelegate.codegen.target import X86, DeviceFacts, Target, choose_target
-from cldelegate.runtime import cache, programs
+from cldelegate.runtime import cache, drivers, programs
 from cldelegate.runtime.byte_products import x86_dialect
+from cldelegate.runtime.drivers import FORK_ADVICE, LITERT, inherited_by_fork
 from cldelegate.runtime.notice import notice
 
-LITERT = "litert"
 INSTALL_ADVICE = "install your GPU's OpenCL driver, or for the CPU the package's `cpu` extra or PoCL"
-FORK_ADVICE = "OpenCL does not survive a fork: start workers before the first Interpreter, or with 'spawn'"
 # What a device raises when it fails, as opposed to a fault in the model or its inputs.
 DEVICE_FAILURES = (cl.Error, programs.BuildError, MemoryError)
 
 _lock = threading.RLock()
 _contexts: dict[cl.Device, cl.Context] = {}
-_started_in: int | None = None  # the process that started OpenCL
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +53,8 @@ class Device:
         _check_process()
         with _lock:
             if self.cl_device not in _contexts:
-                _contexts[self.cl_device] = cl.Context([self.cl_device])
+                with drivers.few_connections():
+                    _contexts[self.cl_device] = cl.Context([self.cl_device])
             return _contexts[self.cl_device]
 
     def with_target(self, target: Target) -> Device:
@@ -84,10 +75,9 @@ type DeviceSpec = Device | str | int | None
 
 def list_devices() -> list[Device]:
     """Every OpenCL device, in the order of their indices."""
-    global _started_in
     _check_process()
+    drivers.start()
     with _lock:
-        _started_in = os.getpid()
         return list(_discover())
 
 
@@ -97,13 +87,12 @@ def select_device(spec: DeviceSpec = None) -> Device | None:
     `spec` is "gpu", "cpu", "litert", an index or a part of a device's or platform's name. Without one,
     CLDELEGATE_DEVICE decides, and without that the best device that works.
     """
-    if spec is None:
-        spec = os.environ.get("CLDELEGATE_DEVICE") or None
+    spec = drivers.device_wanted(spec)
     if isinstance(spec, Device):
         return spec
     if spec is None:
         return _default_device()
-    wanted = spec.strip().lower() if isinstance(spec, str) else str(operator.index(spec))
+    wanted = spec if isinstance(spec, str) else str(operator.index(spec))
     if wanted == LITERT:
         return None
     devices = list_devices()
@@ -113,11 +102,6 @@ def select_device(spec: DeviceSpec = None) -> Device | None:
         advice = f"the devices are {found}" if devices else INSTALL_ADVICE
         raise ValueError(f"no OpenCL device matches {spec!r}: {advice}")
     return matches[0] if len(matches) == 1 else _best(matches) or matches[0]
-
-
-def inherited_by_fork() -> bool:
-    """Whether OpenCL was started by a parent of this process. Its threads are gone then, and calls may hang."""
-    return _started_in not in (None, os.getpid())
 
 
 def _check_process() -> None:
@@ -172,12 +156,10 @@ def _can_build(device: Device) -> bool:
 @functools.cache
 def _discover() -> tuple[Device, ...]:
     devices: list[Device] = []
-    _give_pocl_a_folder()
-    with _pypi_runtime_visible():
-        try:
-            platforms = cl.get_platforms()
-        except cl.Error:
-            platforms = []
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
     for cl_platform in platforms:
         try:
             for cl_device in cl_platform.get_devices():
@@ -185,36 +167,6 @@ def _discover() -> tuple[Device, ...]:
         except cl.Error:
             continue  # one broken driver must not hide the others
     return tuple(devices)
-
-
-def _give_pocl_a_folder() -> None:
-    """PoCL compiles in a folder under the user's cache, and hides its devices if it cannot write there."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl")
-    nearest = next((path for path in (usual, *usual.parents) if os.path.exists(path)), usual)
-    if "POCL_CACHE_DIR" not in os.environ and not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
-        with suppress(OSError):
-            os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="cldelegate-")
-            atexit.register(lambda: None if inherited_by_fork() else shutil.rmtree(folder, ignore_errors=True))
-
-
-@contextmanager
-def _pypi_runtime_visible() -> Iterator[None]:
-    """Intel's wheel registers its library under a wrong path, so name it to the loader while that looks for drivers."""
-    try:
-        files = importlib.metadata.files("intel-opencl-rt") or []
-    except importlib.metadata.PackageNotFoundError:
-        files = []
-    libraries = [os.path.abspath(str(file.locate())) for file in files if file.name == "libintelocl.so"]
-    before = os.environ.get("OCL_ICD_FILENAMES", "")
-    if libraries and "libintelocl" not in before:
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join(filter(None, [before, *libraries]))
-    try:
-        yield
-    finally:
-        if before:
-            os.environ["OCL_ICD_FILENAMES"] = before
-        else:
-            os.environ.pop("OCL_ICD_FILENAMES", None)
 
 
 def _facts(device: cl.Device) -> DeviceFacts:

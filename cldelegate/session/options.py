@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ai_edge_litert.interpreter import Delegate, OpResolverType
 
-from cldelegate.runtime.devices import DeviceSpec
+if TYPE_CHECKING:
+    from cldelegate.runtime.devices import DeviceSpec
 
 type Precision = Literal["fp32", "fp16"]
 type Registerer = str | Callable[[int], object]

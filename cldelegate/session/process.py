@@ -10,8 +10,7 @@ import weakref
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NoReturn
 
-from cldelegate.runtime.buffers import never_free
-from cldelegate.runtime.devices import FORK_ADVICE
+from cldelegate.runtime.drivers import FORK_ADVICE, never_free
 
 if TYPE_CHECKING:
     from cldelegate.session.subgraph import Subgraph

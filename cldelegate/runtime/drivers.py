@@ -1,0 +1,126 @@
+"""Starts the OpenCL drivers, once for a process. It does not import pyopencl, so that the two can load side by side."""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
+
+LITERT = "litert"
+FORK_ADVICE = "OpenCL does not survive a fork: start workers before the first Interpreter, or with 'spawn'"
+
+_lock = threading.RLock()
+_started_in: int | None = None  # the process that started OpenCL
+_starter: threading.Thread | None = None
+
+
+def inherited_by_fork() -> bool:
+    """Whether OpenCL was started by a parent of this process. Its threads are gone then, and calls may hang."""
+    return _started_in not in (None, os.getpid())
+
+
+def never_free(*objects: object) -> None:
+    """For a forked child, which has none of the driver's threads: freeing may hang there, even at exit."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
+
+
+def device_wanted[Spec](spec: Spec | None) -> Spec | str | None:
+    """The argument, or else the environment's choice, with a name in lower case."""
+    wanted = (os.environ.get("CLDELEGATE_DEVICE") or None) if spec is None else spec
+    return wanted.strip().lower() if isinstance(wanted, str) else wanted
+
+
+def starting_for(spec: object) -> AbstractContextManager[None]:
+    """Starts the drivers while the block runs, if this choice of device needs them."""
+    return nullcontext() if _started_in is not None or device_wanted(spec) == LITERT else _starting()
+
+
+def start() -> None:
+    """Returns when the drivers are up."""
+    with _starting():
+        _wait()
+
+
+def _wait() -> None:
+    if _starter is not None:
+        _starter.join()
+
+
+def few_connections() -> AbstractContextManager[None]:
+    """NVIDIA's driver opens eight channels to the GPU, which takes half the time of making a context."""
+    return _environment("CUDA_DEVICE_MAX_CONNECTIONS", os.environ.get("CUDA_DEVICE_MAX_CONNECTIONS", "1"))
+
+
+@contextmanager
+def _starting() -> Iterator[None]:
+    global _started_in, _starter
+    with _lock:
+        if _started_in is not None:
+            yield
+            return
+        # The loader that pyopencl is linked to. Unlike pyopencl, ctypes lets go of Python's lock for the call.
+        list_platforms = ctypes.CDLL(_pyopencl_library()).clGetPlatformIDs
+        _started_in = os.getpid()
+        thread = threading.Thread(target=list_platforms, args=(0, None, ctypes.byref(ctypes.c_uint())))
+        _give_pocl_a_folder()
+        with _pypi_runtime_visible(), few_connections():
+            thread.start()
+            _starter = thread
+            try:
+                yield
+            finally:
+                _wait()
+
+
+def _pyopencl_library() -> str | None:
+    package = importlib.util.find_spec("pyopencl")
+    library = package and importlib.machinery.PathFinder.find_spec("_cl", package.submodule_search_locations)
+    if library is None or library.origin is None:
+        raise ModuleNotFoundError("No module named 'pyopencl'", name="pyopencl")
+    os.environ["PYOPENCL_HOME"] = os.path.dirname(library.origin)  # where its loader finds drivers that pip installed
+    return library.origin
+
+
+def _give_pocl_a_folder() -> None:
+    """PoCL compiles in a folder under the user's cache, and hides its devices if it cannot write there."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pocl")
+    nearest = next((path for path in (usual, *usual.parents) if os.path.exists(path)), usual)
+    if "POCL_CACHE_DIR" not in os.environ and not (os.path.isdir(nearest) and os.access(nearest, os.W_OK)):
+        import shutil
+        import tempfile
+
+        with suppress(OSError):
+            os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="cldelegate-")
+            atexit.register(lambda: None if inherited_by_fork() else shutil.rmtree(folder, ignore_errors=True))
+
+
+def _pypi_runtime_visible() -> AbstractContextManager[None]:
+    """Intel's wheel registers its library under a wrong path, so name it to the loader while that looks for drivers."""
+    given = os.environ.get("OCL_ICD_FILENAMES", "")
+    if "libintelocl" in given or not any(any(Path(each).glob("intel_opencl_rt-*.dist-info")) for each in sys.path):
+        return nullcontext()
+    from importlib.metadata import files  # slow, and the drivers would wait for it
+
+    libraries = [os.path.abspath(str(x.locate())) for x in files("intel-opencl-rt") or () if x.name == "libintelocl.so"]
+    return _environment("OCL_ICD_FILENAMES", os.pathsep.join(filter(None, [given, *libraries])))
+
+
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    """Only for a while, so that CUDA and child processes keep the user's own."""
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = before
