@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
 
 _LANE = "lane"
 _SETTLED = (_LANE, "tile", "item")
@@ -16,44 +15,57 @@ _QUOTIENT = "(int)((uint)({0}) / {1}u)"
 _REMAINDER = "(int)((uint)({0}) % {1}u)"
 
 
-@dataclass(frozen=True)
 class Atom:
     """A term that is not linear: C text with a place for each operand. Both bounds are inclusive."""
 
-    template: str
-    operands: tuple[Index, ...]
-    low: int
-    high: int
-    rebuild: Callable[..., Index] | None = field(default=None, compare=False)  # from other operands, simplified
+    __slots__ = ("_hash", "_key", "high", "is_settled", "low", "operands", "rebuild", "template", "width")
 
-    @property
-    def width(self) -> int:
-        return self.high + 1 if self.template == _LANE else max((each.width for each in self.operands), default=1)
+    def __init__(
+        self,
+        template: str,
+        operands: tuple[Index, ...],
+        low: int,
+        high: int,
+        rebuild: Callable[..., Index] | None = None,  # from other operands, simplified
+    ) -> None:
+        self.template, self.operands, self.low, self.high = self._key = template, operands, low, high
+        self.rebuild, self._hash = rebuild, hash(self._key)
+        self.width: int = high + 1 if template == _LANE else max([1, *(each.width for each in operands)])
+        self.is_settled: bool = (  # known when a task begins
+            "{" in template and all(each.is_settled for each in operands) if operands else template in _SETTLED
+        )
 
-    @property
-    def is_settled(self) -> bool:
-        if not self.operands:
-            return self.template in _SETTLED
-        return "{" in self.template and all(each.is_settled for each in self.operands)
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Atom) and self._key == other._key
 
 
 class Index:
     """constant + sum(coefficient * atom). Division and remainder round down, as Python's do."""
 
-    __slots__ = ("_hash", "constant", "high", "is_settled", "low", "terms", "width")
+    __slots__ = ("_hash", "constant", "high", "low", "terms", "width")
 
     def __init__(self, constant: int = 0, terms: Iterable[tuple[Atom, int]] = ()) -> None:
-        self.constant = self.low = self.high = int(constant)
-        self.terms = {atom: factor for atom, factor in terms if factor}
-        self.width = 1
-        self.is_settled = all(atom.is_settled for atom in self.terms)  # known when a task begins
-        for atom, factor in self.terms.items():
-            self.low += factor * (atom.low if factor > 0 else atom.high)
-            self.high += factor * (atom.high if factor > 0 else atom.low)
-            self.width = max(self.width, atom.width)
-        self._hash = hash((self.constant, frozenset(self.terms.items())))
+        self.constant = low = high = int(constant)
+        self.terms: dict[Atom, int] = {}
+        self.width, self._hash = 1, 0
+        for atom, factor in terms:
+            if factor:
+                self.terms[atom] = factor
+                low += factor * (atom.low if factor > 0 else atom.high)
+                high += factor * (atom.high if factor > 0 else atom.low)
+                if atom.width > self.width:
+                    self.width = atom.width
+        self.low, self.high = low, high
+
+    @property
+    def is_settled(self) -> bool:
+        return all(atom.is_settled for atom in self.terms)
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash((self.constant, frozenset(self.terms.items())))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -62,14 +74,17 @@ class Index:
         return isinstance(other, Index) and self.constant == other.constant and self.terms == other.terms
 
     def __add__(self, other: Index | int) -> Index:
-        other = as_index(other)
+        if not isinstance(other, Index):
+            return Index(self.constant + other, self.terms.items()) if other else self
         terms = dict(self.terms)
         for atom, factor in other.terms.items():
             terms[atom] = terms.get(atom, 0) + factor
         return Index(self.constant + other.constant, terms.items())
 
     def __mul__(self, scale: int) -> Index:
-        return Index(self.constant * scale, ((atom, factor * int(scale)) for atom, factor in self.terms.items()))
+        if (scale := int(scale)) == 1:
+            return self
+        return Index(self.constant * scale, [(atom, factor * scale) for atom, factor in self.terms.items()])
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -118,10 +133,12 @@ class Index:
     @property
     def vector_start(self) -> Index | None:
         """The first lane's index, if the lanes are adjacent."""
-        start = self - lane(self.width)
+        start = self - lane(self.width) if self.width > 1 else self
         return start if start.width == 1 else None
 
     def at_lane(self, position: int) -> Index:
+        if self.width == 1:
+            return self
         result = Index(self.constant, (term for term in self.terms.items() if term[0].width == 1))
         for atom, factor in self.terms.items():
             if atom.template == _LANE:
