@@ -165,8 +165,6 @@ def _broadcastable(node: Node) -> str | None:
 def _dilations(node: Node) -> str | None:
     if node.input(1).shape != (len(node.input(0).shape),):
         return "it needs a step for each axis"
-    if (_values(node, 1) < 1).any():
-        return "its steps must be positive"
     return spread_fault(node.input(0), node.input(2), _values(node, 1).tolist())
 
 

@@ -21,9 +21,11 @@ def spread_fault(
     """Of an input with its elements `steps` apart, and then padded or cropped."""
     shape = []
     for size, low, high, step in zip(source.shape, before, after, steps, strict=False):
+        if step < 1:
+            return "its steps must be positive, or else a gap is negative"
         spread = max((size - 1) * step + 1, 0)
-        if step < 1 or spread + min(low, 0) + min(high, 0) < 0:
-            return "it crops more than it has, or a gap is negative"
+        if spread + min(low, 0) + min(high, 0) < 0:
+            return "it crops more than it has"
         shape.append(spread + max(low, 0) + max(high, 0))
     if fault := limits.shape_fault(tuple(shape), source.dtype.itemsize):
         return f"its padded input {fault}"
