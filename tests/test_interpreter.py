@@ -187,3 +187,8 @@ def test_without_opencl_litert_runs_the_model_after_one_notice(monkeypatch, capf
     assert capfd.readouterr().err.count(devices.INSTALL_ADVICE) == 1
     with pytest.raises(ValueError, match="install"):
         Interpreter(model_content=model, device="gpu")
+
+
+def test_a_missing_device_is_named_as_it_was_given():
+    with pytest.raises(ValueError, match="'No Such GPU'"):
+        devices.select_device("No Such GPU")

@@ -15,7 +15,7 @@ import pyopencl as cl
 from cldelegate.codegen.target import X86, DeviceFacts, Target, choose_target
 from cldelegate.runtime import cache, drivers, programs
 from cldelegate.runtime.byte_products import x86_dialect
-from cldelegate.runtime.drivers import FORK_ADVICE, LITERT, inherited_by_fork
+from cldelegate.runtime.drivers import FORK_ADVICE, inherited_by_fork
 from cldelegate.runtime.notice import notice
 
 INSTALL_ADVICE = "install your GPU's OpenCL driver, or for the CPU the package's `cpu` extra or PoCL"
@@ -92,9 +92,9 @@ def select_device(spec: DeviceSpec = None) -> Device | None:
         return spec
     if spec is None:
         return _default_device()
-    wanted = spec if isinstance(spec, str) else str(operator.index(spec))
-    if wanted == LITERT:
+    if drivers.names_litert(spec):
         return None
+    wanted = spec.strip().lower() if isinstance(spec, str) else str(operator.index(spec))
     devices = list_devices()
     matches = [device for device in devices if _matches(device, wanted)]
     if not matches:

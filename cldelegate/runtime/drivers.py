@@ -32,14 +32,17 @@ def never_free(*objects: object) -> None:
 
 
 def device_wanted[Spec](spec: Spec | None) -> Spec | str | None:
-    """The argument, or else the environment's choice, with a name in lower case."""
-    wanted = (os.environ.get("CLDELEGATE_DEVICE") or None) if spec is None else spec
-    return wanted.strip().lower() if isinstance(wanted, str) else wanted
+    """The argument, or else the environment's choice."""
+    return (os.environ.get("CLDELEGATE_DEVICE") or None) if spec is None else spec
+
+
+def names_litert(spec: object) -> bool:
+    return isinstance(spec, str) and spec.strip().lower() == LITERT
 
 
 def starting_for(spec: object) -> AbstractContextManager[None]:
     """Starts the drivers while the block runs, if this choice of device needs them."""
-    return nullcontext() if _started_in is not None or device_wanted(spec) == LITERT else _starting()
+    return nullcontext() if _started_in is not None or names_litert(device_wanted(spec)) else _starting()
 
 
 def start() -> None:
@@ -65,8 +68,10 @@ def _starting() -> Iterator[None]:
         if _started_in is not None:
             yield
             return
+        library = _pyopencl_library()
+        os.environ["PYOPENCL_HOME"] = os.path.dirname(library)  # where its loader finds drivers that pip installed
         # The loader that pyopencl is linked to. Unlike pyopencl, ctypes lets go of Python's lock for the call.
-        list_platforms = ctypes.CDLL(_pyopencl_library()).clGetPlatformIDs
+        list_platforms = ctypes.CDLL(library).clGetPlatformIDs
         _started_in = os.getpid()
         thread = threading.Thread(target=list_platforms, args=(0, None, ctypes.byref(ctypes.c_uint())))
         _give_pocl_a_folder()
@@ -79,12 +84,11 @@ def _starting() -> Iterator[None]:
                 _wait()
 
 
-def _pyopencl_library() -> str | None:
+def _pyopencl_library() -> str:
     package = importlib.util.find_spec("pyopencl")
     library = package and importlib.machinery.PathFinder.find_spec("_cl", package.submodule_search_locations)
     if library is None or library.origin is None:
         raise ModuleNotFoundError("No module named 'pyopencl'", name="pyopencl")
-    os.environ["PYOPENCL_HOME"] = os.path.dirname(library.origin)  # where its loader finds drivers that pip installed
     return library.origin
 
 
