@@ -45,7 +45,7 @@ class Workload:
 
 @dataclass(frozen=True)
 class Launch:
-    """One kernel of the plan's program, with the buffers that are its arguments."""
+    """One kernel of a plan's programs, with the buffers that are its arguments."""
 
     kernel: str
     buffers: tuple[str, ...]
@@ -53,6 +53,7 @@ class Launch:
     group_size: int
     workloads: tuple[Workload, ...]
     numbers: tuple[int, ...] = ()  # int32 arguments, after the buffers
+    program: int = 0  # a position in the plan's sources
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Plan:
 
     slots: dict[int, Slot]
     steps: list[DeviceStep | CpuStep]
-    source: str = ""
+    sources: tuple[str, ...] = ()  # of each OpenCL program
     setup: tuple[Launch, ...] = ()  # run once, before the first invoke
     arenas: dict[str, int] = field(default_factory=dict)  # bytes of each zeroed buffer that this plan alone uses
     blocks: dict[str, Block] = field(default_factory=dict)  # named by content, so plans can share them
@@ -104,3 +105,8 @@ class Plan:
     constants: dict[int, np.ndarray] = field(default_factory=dict)  # slots whose value is known when planning
     fault: int | None = None  # the slot in which kernels report a bad index: 0, or 1 + a position in `faults`
     faults: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        """The text of all programs."""
+        return "\n".join(self.sources)

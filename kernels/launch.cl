@@ -12,7 +12,7 @@
     local uchar* scratch = (local uchar*)memory;
     const int item = get_local_id(0);
 {% macro run(call, arguments, tile, gate="0, 0") %}
-{{ call.function }}({{ tile }}, item, scratch{{ ", " ~ gate if target.has_gates }}{% for argument in arguments %}, {{ argument }}{% endfor %});
+{{ call.function.name }}({{ tile }}, item, scratch{{ ", " ~ gate if target.has_gates }}{% for argument in arguments %}, {{ argument }}{% endfor %});
 {%- endmacro %}
 {% macro dispatch(wave, gate="0, 0") %}
   {% set tiles = namespace(before=0) %}

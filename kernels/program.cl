@@ -3,11 +3,11 @@
   compiled once, and not into each place that calls them. A kernel says that it has vectors already, or
   Intel's CPU compiler spends most of its time on a second version across work-items.
 #}
-{% for (parameters, body), name in functions.items() %}
+{% for function in functions %}
 
-__attribute__(({{ "noinline" if name in shared and target.dialect != "portable" else "always_inline" }}))
-void {{ name }}(int tile, int item, local uchar* scratch{{ ", volatile global int* gate, int workers" if target.has_gates }}{{ parameters }}) {
-{{ body }}
+__attribute__(({{ "noinline" if function in shared and target.dialect != "portable" else "always_inline" }}))
+void {{ function.name }}(int tile, int item, local uchar* scratch{{ ", volatile global int* gate, int workers" if target.has_gates }}{{ function.parameters }}) {
+{{ function.body }}
 }
 {% endfor %}
 {% for text, name in kernels.items() %}

@@ -34,7 +34,7 @@ def scaling_plan(size):
     return Plan(
         slots | {FAULT: Slot((1,), "int32", Place("arena", 8 * size + 4))},
         [DeviceStep((launch,), (INPUT,), (SCALED, TOTAL, ALIAS))],
-        SOURCE % size,
+        (SOURCE % size,),
         arenas={"arena": 8 * size + 8},
         blocks={"weights": Block(np.float32([3]), {}, 4)},
         variables={"variable:total": np.float32([100])},

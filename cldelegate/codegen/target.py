@@ -49,6 +49,7 @@ class Target:
     matrix_tiles: bool = False  # contractions use the 16x8 matrix primitives
     persistent: bool = False  # dependent stages share a launch, with a barrier over the whole device
     merge_launches: bool = True  # independent stages share a launch
+    most_programs: int = 1  # of a plan; several cores compile them side by side
     choices: tuple[tuple[str, str | int], ...] = ()  # the tuner's, by the signature of a workload
     # The cost model, in cycles of one compute unit:
     launch_cycles: int = 9000
@@ -87,7 +88,7 @@ class Target:
 
 # Starting points from each vendor's published work-group size, register file and local memory.
 FAMILIES = {
-    "nvidia": Target("nvidia", group_size=256, registers=64, local_bytes=47 * KIB),
+    "nvidia": Target("nvidia", group_size=256, registers=64, local_bytes=47 * KIB, most_programs=8),
     "amd": Target("amd", group_size=256, registers=64, local_bytes=32 * KIB),
     "intel": Target("intel", group_size=128, registers=32, local_bytes=32 * KIB),
     "adreno": Target("adreno", group_size=128, registers=32, local_bytes=16 * KIB),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -31,8 +31,12 @@ def make_plan(
     preserve_all: bool = False,
     resident: Mapping[str, Block] | None = None,
     refuse_all: str | None = None,
+    expect_programs: Callable[[int], None] = lambda _: None,
 ) -> Plan:
-    """With no target, LiteRT runs the file as it is. `refuse_all` is the reason to keep off a device that failed."""
+    """With no target, LiteRT runs the file as it is. `refuse_all` is the reason to keep off a device that failed.
+
+    `expect_programs` hears how many programs there may be, before any source is written.
+    """
     graph = prepare(model, subgraph, shapes, preserve_all)
     if refuse_all is not None:
         target = None
@@ -44,7 +48,7 @@ def make_plan(
         return whole_model_plan(model, subgraph, graph, reason, preserve_all, exact=True)
 
     graph = rewrite(graph)
-    device = DevicePlanner(graph, target, precision, resident or {}) if target else None
+    device = DevicePlanner(graph, target, precision, resident or {}, expect_programs) if target else None
     together = inseparable_nodes(graph)
     reasons = dict.fromkeys(together, "it lies between operators that share state, strings or tables in LiteRT")
     for node in graph.nodes:

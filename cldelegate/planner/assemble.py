@@ -17,7 +17,7 @@ from cldelegate.planner.rewrites import for_litert
 from cldelegate.writer import write_model
 
 _CONTRACTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED", "BATCH_MATMUL"}
-_NO_PROGRAM = DeviceProgram([], {}, "", (), {}, {}, None, ())
+_NO_PROGRAM = DeviceProgram([], {}, (), (), {}, {}, None, ())
 
 
 class _Slots:
@@ -106,7 +106,7 @@ def assemble(
         steps.append(DeviceStep(launches[part], uploads, downloads))
     return replace(
         slots.plan(graph, steps),
-        source=program.source,
+        sources=program.sources,
         setup=program.setup,
         arenas=program.arenas,
         blocks=program.blocks,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +14,12 @@ from cldelegate.codegen.target import Target
 from cldelegate.graph import Graph, Node, Tensor
 from cldelegate.ops import UnsupportedError, lower
 from cldelegate.plan import Block, Launch, Place, Workload
+from cldelegate.planner.calls import Call, Functions
 from cldelegate.planner.curves import joined_curves
+from cldelegate.planner.division import most_programs, program_numbers
 from cldelegate.planner.fusion import Stage, copy, fuse
 from cldelegate.planner.memory import Lifetime, lay_out, pack_constants
-from cldelegate.planner.program import Call, Program
+from cldelegate.planner.program import Program
 from cldelegate.planner.schedule import launches_of, waves_of
 from cldelegate.planner.tasks import Task, plan_tasks
 from cldelegate.workloads.sweep import Map
@@ -28,7 +31,7 @@ type Schedule = list[list[list[Call]]]  # launches, of waves, of calls
 class DeviceProgram:
     launches: list[tuple[Launch, ...]]  # for each partition
     places: dict[Tensor, Place]  # of every input and output of a partition
-    source: str
+    sources: tuple[str, ...]
     setup: tuple[Launch, ...]
     arenas: dict[str, int]
     blocks: dict[str, Block]
@@ -37,12 +40,21 @@ class DeviceProgram:
 
 
 class DevicePlanner:
-    def __init__(self, graph: Graph, target: Target, precision: str, resident: Mapping[str, Block]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target,
+        precision: str,
+        resident: Mapping[str, Block],
+        expect_programs: Callable[[int], None],
+    ) -> None:
+        self._expect_programs = expect_programs
+        self._cycles = 0.0  # of the partitions so far
         self._graph, self._target, self._resident = graph, target, resident
         self._half = precision == "fp16" and not graph.variables  # a run that overflows must be repeatable
         self._lowered: dict[Node, list[Operation]] = {}
         self._wiring = Wiring()
-        self._program = Program(target, self._wiring)
+        self._functions = Functions(target, self._wiring)
         self._origins: dict[Operation, Node] = {}
         self._setup: list[Call] = []
         self._variables = {each.before: Place(f"variable:{each.name}") for each in graph.variables}
@@ -63,19 +75,23 @@ class DevicePlanner:
         target = self._target
         count = 32 * (target.compute_units + 1) if target.is_cpu else 8 * (max(map(len, launches), default=0) + 2)
         counters, fewest_waves = Tensor((count,), np.dtype(np.int32)), 1 if target.is_cpu and target.persistent else 2
-        places, arenas, blocks = self._lay_out(partitions, [wave for launch in launches for wave in launch], counters)
-        steps = [
-            tuple(
-                self._program.launch(waves, places, counters if len(waves) >= fewest_waves else None)
-                for waves in schedule
-            )
-            for schedule in schedules
-        ]
-        setup = tuple(self._program.launch([[call]], places, None) for call in self._setup)
+        all_waves = [wave for launch in launches for wave in launch]
+        places, arenas, blocks = self._lay_out(partitions, all_waves, counters)
+        numbers = program_numbers(all_waves, most_programs(self._cycles, target))
+        programs = {number: Program(target, number) for number in numbers}
+        owners = (programs[number] for number in numbers)
+
+        def divided(launch: list[list[Call]]) -> Iterator[Launch]:
+            for program, run in itertools.groupby(launch, lambda _: next(owners)):
+                waves = list(run)
+                yield program.launch(waves, places, counters if len(waves) >= fewest_waves else None)
+
+        steps = [tuple(part for launch in schedule for part in divided(launch)) for schedule in schedules]
+        setup = tuple(programs[0].launch([[call]], places, None) for call in self._setup)
         crossing = {x: places[self._wiring.canonical(x)] for part in partitions for x in (*part.inputs, *part.outputs)}
         fault = places.get(self._wiring.fault_flag)
-        source = self._program.source()
-        return DeviceProgram(steps, crossing, source, setup, arenas, blocks, fault, tuple(self._wiring.faults))
+        sources = tuple(program.source() for program in programs.values())
+        return DeviceProgram(steps, crossing, sources, setup, arenas, blocks, fault, tuple(self._wiring.faults))
 
     def _schedule(self, partition: Graph) -> Schedule:
         lowered = {node: self._lowered[node] for node in partition.nodes}
@@ -95,6 +111,8 @@ class DevicePlanner:
         # Variables change last, when nothing reads them any more.
         final = fuse(updates, [update.output for update in updates], self._wiring, self._target)
         waves = [wave for group in (stages, final) for wave in waves_of(self._tasks(group), self._target)]
+        self._cycles += sum(max(task.cycles for task in wave) for wave in waves)
+        self._expect_programs(most_programs(self._cycles, self._target))
         tasks = [task for wave in waves for task in wave]
         stored = {self._wiring.canonical(x) for x in (*visible, *self._variables)}
         stored.update(x for task in tasks for x in task.stages[0].reads)
@@ -116,8 +134,8 @@ class DevicePlanner:
             table = stage.kernel.setup(tiling)
             if table is not None and not any(table.output in call.tensors for call in self._setup):
                 (filling,) = self._tasks([Stage(Map(table, self._target), 0)])
-                self._setup.append(self._program.call(filling, {table.output}, self._workload(filling)))
-        return self._program.call(task, stored, self._workload(task))
+                self._setup.append(self._functions.call(filling, {table.output}, self._workload(filling)))
+        return self._functions.call(task, stored, self._workload(task))
 
     def _workload(self, task: Task) -> Workload:
         operations = [op for stage in task.stages for op in (stage.kernel, *stage.inlined, *stage.epilogue)]

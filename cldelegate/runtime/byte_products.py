@@ -7,31 +7,24 @@ its version wants another signature. So that is tried in a process of its own, o
 from __future__ import annotations
 
 import contextlib
-import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from cldelegate.codegen.target import VNNI_ASSEMBLY, VNNI_INTRINSIC, X86, DeviceFacts
+from cldelegate.codegen.target import VNNI_ASSEMBLY, VNNI_INTRINSIC, X86
 from cldelegate.runtime import cache
 
-TRIAL_SECONDS = 60
-_TRIAL = """
-import sys
-sys.path = sys.argv[4:]
-from cldelegate.runtime import devices, programs
-device = devices.list_devices()[int(sys.argv[1])]
-assert device.driver == sys.argv[2]
-programs.build(device, sys.argv[3])
-print("built")
-"""
+if TYPE_CHECKING:
+    from cldelegate.runtime.devices import Device
 
 
-def x86_dialect(index: int, facts: DeviceFacts, driver: str) -> str:
+def x86_dialect(device: Device) -> str:
+    facts = device.facts
     has_wide_form = "AVX512VNNI" in facts.instruction_sets
     if "Intel" not in facts.platform:
         return VNNI_ASSEMBLY if has_wide_form and facts.float_vector_width == 16 else X86
-    entry = cache.entry_name("vnni", driver, facts.float_vector_width)
+    entry = cache.entry_name("vnni", device.driver, facts.float_vector_width)
     if (answer := cache.load(entry)) is None:
-        works = (has_wide_form or _has_narrow_form()) and _builds(index, facts, driver)
+        works = (has_wide_form or _has_narrow_form()) and _builds(device)
         cache.store(entry, b"yes" if works else b"no")
     else:
         works = bytes(answer) == b"yes"
@@ -45,20 +38,13 @@ def _has_narrow_form() -> bool:
     return False
 
 
-def _builds(index: int, facts: DeviceFacts, driver: str) -> bool:
-    import subprocess
-
+def _builds(device: Device) -> bool:
     from cldelegate.codegen.templates import called_functions
+    from cldelegate.runtime.compilers import Helper
 
-    if not sys.executable or getattr(sys, "frozen", False):  # the executable would be the application itself
-        return False
-    widths = [width for width in (4, 8, 16) if width <= facts.float_vector_width]
+    widths = [width for width in (4, 8, 16) if width <= device.facts.float_vector_width]
     kernel = "kernel void trial$(global int$* x, global uint$* y) { *x = multiply_uint8_to_int$(*x, y[0], y[1]); }"
     source = "".join(kernel.replace("$", str(width)) for width in widths)
-    source = called_functions(source, VNNI_INTRINSIC) + source
-    command = [sys.executable, "-c", _TRIAL, str(index), driver, source, *sys.path]
-    try:
-        trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TRIAL_SECONDS)
-    except (OSError, subprocess.TimeoutExpired):
-        return False
-    return b"built" in trial.stdout
+    with contextlib.closing(Helper(device)) as helper:
+        helper.begin([called_functions(source, VNNI_INTRINSIC) + source])
+        return bool(helper.binaries())

@@ -40,7 +40,7 @@ class Device:
     def target(self) -> Target:
         target = self.given_target or choose_target(self.facts)
         if self.given_target is None and target.dialect == X86:
-            return dataclasses.replace(target, dialect=x86_dialect(self.index, self.facts, self.driver))
+            return dataclasses.replace(target, dialect=x86_dialect(self.with_target(target)))
         return target
 
     @property

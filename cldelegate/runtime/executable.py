@@ -86,14 +86,13 @@ class Executable:
     def _prepare_device(self, device: Device | None, shared: SharedBuffers) -> list[_DeviceRun]:
         assert device is not None, "the plan needs a device"
         plan, queue = self.plan, shared.queue(device)
-        program = programs.build(device, plan.source) if plan.source else None
+        built = [programs.build(device, source) for source in plan.sources]
         self._queue = queue.cl
         self._buffers = shared.acquire(self, plan, queue)
         self._buffers |= {name: Buffer(queue, nbytes) for name, nbytes in plan.arenas.items()}
 
         def bind(launch: Launch) -> BoundLaunch:
-            assert program is not None
-            kernel = cl.Kernel(program, launch.kernel)
+            kernel = cl.Kernel(built[launch.program], launch.kernel)
             kernel.set_args(*(self._buffers[name].cl for name in launch.buffers), *map(np.int32, launch.numbers))
             return kernel, (launch.groups * launch.group_size,), (launch.group_size,)
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PROGRAMS_IN_MEMORY = 16
 _build_lock = threading.Lock()
+_recent: dict[tuple[cl.Context, str], cl.Program] = {}  # the one used longest ago comes first
 
 # pyopencl would keep a database of its own under the home folder, and fail where that is read-only.
 cl._PYOPENCL_NO_CACHE = True
@@ -34,9 +35,32 @@ class BuildError(RuntimeError):
         self.log = log
 
 
-def build(device: Device, source: str) -> cl.Program:
+def build(device: Device, source: str, binary: bytes | None = None) -> cl.Program:
+    """`binary` is what another process made of the source."""
+    context, options, entry = device.context, _options(device), _entry(device, source)
     with _build_lock:  # threads that load the same model then compile it once
-        return _build(device.context, device.driver, source, _options(device))
+        program = _recent.pop((context, entry), None) or _load(context, binary or cache.load(entry), options)
+        if program is None:
+            program = cl.Program(_compile(context, source, options))
+            with contextlib.suppress(cl.Error):
+                cache.store(entry, binary_of(program))
+        _recent[context, entry] = program
+        if len(_recent) > PROGRAMS_IN_MEMORY:
+            del _recent[next(iter(_recent))]
+        return program
+
+
+def is_built(device: Device, source: str) -> bool:
+    entry = _entry(device, source)
+    return (device.context, entry) in _recent or cache.load(entry) is not None
+
+
+def binary_of(program: cl.Program) -> bytes:
+    return cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0]
+
+
+def _entry(device: Device, source: str) -> str:
+    return cache.entry_name("program", device.driver, source, _options(device))
 
 
 def _options(device: Device) -> bytes:
@@ -49,18 +73,13 @@ def _options(device: Device) -> bytes:
     return " ".join(options).encode()
 
 
-@functools.lru_cache(PROGRAMS_IN_MEMORY)
-def _build(context: cl.Context, driver: str, source: str, options: bytes) -> cl.Program:
-    entry = cache.entry_name("program", driver, source, options)
-    if binary := cache.load(entry):
+def _load(context: cl.Context, binary: bytes | memoryview | None, options: bytes) -> cl.Program | None:
+    if binary:
         with contextlib.suppress(cl.Error):  # a driver may refuse even its own binary
             program = _Program(context, context.devices, [bytes(binary)])
             program._build(options)
             return cl.Program(program)
-    program = _compile(context, source, options)
-    with contextlib.suppress(cl.Error):
-        cache.store(entry, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
-    return cl.Program(program)
+    return None
 
 
 def _compile(context: cl.Context, source: str, options: bytes) -> _Program:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Sequence
@@ -106,18 +107,22 @@ class Builder:
             plan = plan_format.decode(stored, self.file.content)
         else:
             from cldelegate.planner import make_plan
+            from cldelegate.runtime.compilers import Compilers
 
-            plan = make_plan(
-                self.file.model,
-                subgraph,
-                shapes,
-                target,
-                precision=precision,
-                preserve_all=preserve_all,
-                resident=resident,
-                refuse_all=refusal,
-            )
-            cache.store(entry, *plan_format.encode(plan, self.file.content))
+            with contextlib.closing(Compilers(self.device, self.options.num_threads)) as compilers:
+                plan = make_plan(
+                    self.file.model,
+                    subgraph,
+                    shapes,
+                    target,
+                    precision=precision,
+                    preserve_all=preserve_all,
+                    resident=resident,
+                    refuse_all=refusal,
+                    expect_programs=compilers.expect,
+                )
+                with compilers.building(plan.sources):
+                    cache.store(entry, *plan_format.encode(plan, self.file.content))
         if not self.options.allow_fallback and (refused := fallbacks(plan)):
             reasons = "; ".join(f"{name} ({reason})" for name, reason in dict.fromkeys(refused))
             raise RuntimeError(f"fallback is not allowed, but the CPU would have to run {reasons}")

@@ -158,7 +158,7 @@ class Subgraph:
     def profile(self, runs: int) -> list[tuple[Workload, float]]:
         with self.lock:
             current = self.executable()
-            if not current.plan.source:
+            if not current.plan.sources:
                 return []
             separate = self._builder.build_for_profiling(self.index, self._shapes())
             self._copy_inputs(current, separate)
@@ -205,7 +205,7 @@ class Subgraph:
             replacement = self._builder.build(self.index, self._shapes(), self._forget_other_shapes)
         elif not isinstance(error, DEVICE_FAILURES):
             raise error
-        elif self._file.has_state or not failed.plan.source:
+        elif self._file.has_state or not failed.plan.sources:
             raise RuntimeError(f"{describe_failure(error)}; the run cannot be repeated on the CPU") from error
         else:
             replacement = self._builder.build_on_litert(self.index, self._shapes(), describe_failure(error))
