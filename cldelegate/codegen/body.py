@@ -75,7 +75,10 @@ class Body:
         """Appends a template. What its expressions compute is placed before the line that they stand in."""
         unfinished = ""
         for chunk in template(name).generate(scope=self, **context):
-            *finished, unfinished = (unfinished + chunk).split("\n")
+            unfinished += chunk
+            if "\n" not in chunk:
+                continue
+            *finished, unfinished = unfinished.split("\n")
             if finished and finished[-1].lstrip().startswith("#pragma"):  # it must stay next to its loop
                 unfinished = f"{finished.pop()}\n{unfinished}"
             for text in filter(None, map(str.strip, finished)):

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
 from cldelegate.codegen import index
 
 _FOLDER = Path(__file__).parent.parent / "kernels"
-_CALL = re.compile(r"\b([a-z][a-z0-9_]*?[a-z])(2|4|8|16|)\(")
+_CALL = re.compile(r"\b(\w++)\(")
+_MACRO = re.compile(r"{% macro ([a-z]\w*)")
 
 
 @jinja2.pass_context
@@ -27,6 +27,7 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
     auto_reload=False,
+    optimized=False,  # folding constants takes longer than it ever saves
     finalize=_as_code,
 )
 _environment.globals.update(variable=index.variable, minimum=index.minimum, ravel=index.ravel, lane=index.lane)
@@ -41,24 +42,28 @@ def vector_suffix(width: int) -> str:
 
 
 @functools.cache
-def _library() -> dict[str, Any]:
-    """Each macro in kernels/functions/ defines the C function of its name."""
-    modules = [template(f"functions/{path.name}").module for path in sorted(_FOLDER.glob("functions/*.cl"))]
-    return {name: macro for module in modules for name, macro in vars(module).items() if not name.startswith("_")}
+def _library() -> dict[str, tuple[str, str, int]]:
+    """Each macro in kernels/functions/ defines the C function of its name. Gives a function's file, macro and width."""
+    return {
+        macro + vector_suffix(width): (f"functions/{path.name}", macro, width)
+        for path in _FOLDER.glob("functions/*.cl")
+        for macro in _MACRO.findall(path.read_text("utf-8"))
+        for width in (1, 2, 4, 8, 16)
+    }
 
 
 def called_functions(source: str, dialect: str) -> str:
     """The definitions that `source` needs, callees first. In a definition, `$` stands for the vector width."""
-    definitions: dict[str, str] = {}
-    seen: set[tuple[str, str]] = set()
+    definitions: list[str] = []
+    unseen = dict(_library())
 
     def visit(text: str) -> None:
-        for name, suffix in dict.fromkeys(_CALL.findall(text)):
-            if name in _library() and (name, suffix) not in seen:
-                seen.add((name, suffix))
-                definition = str(_library()[name](dialect, int(suffix or 1))).replace("$", suffix)
-                visit(definition)
-                definitions[name + suffix] = definition
+        for name in dict.fromkeys(_CALL.findall(text)):
+            if name in unseen:
+                file, macro, width = unseen.pop(name)
+                definition = str(getattr(template(file).module, macro)(dialect, width))
+                visit(definition := definition.replace("$", vector_suffix(width)))
+                definitions.append(definition)
 
     visit(source)
-    return "\n".join(definitions.values())
+    return "\n".join(definitions)
