@@ -4,6 +4,7 @@ import litert_cases
 import numpy as np
 import pytest
 from builder import Builder, run_interpreter
+from targets import plan_for
 
 import cldelegate
 from cldelegate.reader import read_model
@@ -88,6 +89,14 @@ def test_without_a_device_an_empty_result_is_not_left_to_litert(build):
     builder = Builder()
     output = build(builder)
     assert run(builder.model(output))[0].shape == output.shape
+
+
+def test_without_a_device_the_shape_of_a_scalar_leaves_the_file_whole():
+    builder = Builder()
+    x = builder.input(())
+    model = builder.model([builder.op("SHAPE", [x], (0,), "int32", out_type=2), builder.op("ABS", [x])])
+    assert [step.model for step in plan_for(model, None).steps] == [model]
+    assert run(model)[0].shape == (0,)
 
 
 def test_without_a_device_a_scale_of_zero_still_means_none():

@@ -148,11 +148,11 @@ class _Preparation:
         if any(tensor.dtype == UNREADABLE for tensor in node.operands):
             return False
         source, made = node.operands[0], sum(tensor.nbytes for tensor in node.outputs)
-        if not made and not any(tensor.dynamic for tensor in node.outputs):
+        if node.op in ("SHAPE", "RANK") and not source.dynamic:
+            values = [np.array(source.shape if node.op == "SHAPE" else len(source.shape), node.output.dtype)]
+        elif not made and not any(tensor.dynamic for tensor in node.outputs):
             values = [np.zeros(tensor.shape, tensor.dtype) for tensor in node.outputs]
             self.empty_nodes.append(node)
-        elif node.op in ("SHAPE", "RANK") and not source.dynamic:
-            values = [np.array(source.shape if node.op == "SHAPE" else len(source.shape), node.output.dtype)]
         elif any(tensor.data is None for tensor in node.operands):
             return False
         elif node.op == "RESHAPE" and source.data is not None and not node.output.dynamic:
