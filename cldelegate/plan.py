@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cldelegate.graph import Shape
+if TYPE_CHECKING:
+    from cldelegate.graph import Shape
+
 
 HALF_OVERFLOW = "a value is too large for float16"  # the fault after which a run is repeated in float32
 
@@ -100,6 +103,7 @@ class Plan:
     sources: tuple[str, ...] = ()  # of each OpenCL program
     setup: tuple[Launch, ...] = ()  # run once, before the first invoke
     arenas: dict[str, int] = field(default_factory=dict)  # bytes of each zeroed buffer that this plan alone uses
+    direct: tuple[str, ...] = ()  # arenas that are better in host memory: a few results, which no kernel reads
     blocks: dict[str, Block] = field(default_factory=dict)  # named by content, so plans can share them
     variables: dict[str, np.ndarray] = field(default_factory=dict)  # buffers that signatures share, at their start
     constants: dict[int, np.ndarray] = field(default_factory=dict)  # slots whose value is known when planning

@@ -1,10 +1,11 @@
 import os
 
+import pyopencl as cl
 import pytest
 import small_models
 
 from cldelegate.codegen.target import FAMILIES
-from cldelegate.runtime import devices
+from cldelegate.runtime import buffers, devices
 
 
 def pytest_addoption(parser):
@@ -51,7 +52,16 @@ def gpu_like_device(device):
     return device.with_target(FAMILIES["generic"]) if device.target.is_cpu else device
 
 
-@pytest.fixture(params=["device", "gpu_like_device"])
+@pytest.fixture
+def direct_device(gpu_like_device, monkeypatch):
+    """One whose kernels write small results to the host, as NVIDIA's do. A CPU's mapped memory serves as well."""
+    if gpu_like_device.facts.kind == "cpu":
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+        monkeypatch.setattr(buffers.Queue, "host_buffer", lambda queue, size: cl.Buffer(queue.cl.context, flags, size))
+    return gpu_like_device
+
+
+@pytest.fixture(params=["device", "gpu_like_device", "direct_device"])
 def any_device(request):
     return request.getfixturevalue(request.param)
 

@@ -25,6 +25,12 @@ TARGETS = {
 }
 
 
+def runnable(target, device):
+    """On NVIDIA's GPUs, OpenCL's fences order only one work-group, so a persistent kernel needs their own."""
+    is_nvidia = target.persistent and choose_target(device.facts).dialect == "ptx"
+    return dataclasses.replace(target, dialect="ptx") if is_nvidia else target
+
+
 def ranked(target, rank):
     """Every workload takes its candidate of this rank; -1 is the least promising."""
     return dataclasses.replace(target, choices=(("*", rank),))

@@ -43,7 +43,7 @@ def test_four_processes_fill_a_cache_and_a_fifth_compiles_plans_and_packs_nothin
         print(*sys.modules)
     """
     needless = {"jinja2", "flatbuffers", "ai_edge_litert.schema_py_generated", "typer", "rich", "PIL", "statistics"}
-    needless |= {f"cldelegate.{name}" for name in ("reader", "planner", "ops", "schema")}
+    needless |= {f"cldelegate.{name}" for name in ("reader", "planner", "ops", "schema", "graph", "runtime.compilers")}
     assert not needless & set(processes.run(work, model_path).split())
 
 

@@ -10,7 +10,7 @@ import pytest
 from builder import run_interpreter
 from kernel_models import Case, windows
 from layers import Layers
-from targets import PERSISTENT, launches, plan_for, workloads
+from targets import PERSISTENT, launches, plan_for, runnable, workloads
 
 from cldelegate import Interpreter
 from cldelegate.planner import division
@@ -39,7 +39,7 @@ def divided(device, small_programs, empty_cache, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
     monkeypatch.setattr(compilers, "DEVICE_BYTES_PER_HELPER", 1)
     monkeypatch.setattr(programs, "_recent", {})
-    return device.with_target(DIVIDED)
+    return device.with_target(runnable(DIVIDED, device))
 
 
 @pytest.fixture
@@ -97,7 +97,8 @@ def test_the_results_are_those_of_one_program(divided):
     case = Case(chain, "float32")
     inputs = case.net.random_inputs()
     whole, parts = (
-        Interpreter(model_content=case.model, device=on) for on in (divided.with_target(PERSISTENT), divided)
+        Interpreter(model_content=case.model, device=on)
+        for on in (divided.with_target(runnable(PERSISTENT, divided)), divided)
     )
     assert all(map(np.array_equal, run_interpreter(whole, inputs), run_interpreter(parts, inputs)))
 

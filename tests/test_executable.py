@@ -1,4 +1,4 @@
-"""Hand-written plans, run both ways: in host memory as on a CPU, and through staging as on a GPU."""
+"""Hand-written plans, run in host memory as on a CPU, and as on a GPU: through staging, or with direct results."""
 
 import dataclasses
 import gc
@@ -43,13 +43,18 @@ def scaling_plan(size):
     )
 
 
-@pytest.fixture(params=["in host memory", "staged"])
+@pytest.fixture(params=["in host memory", "staged", "direct"])
 def build(request, device):
-    if request.param == "staged":
-        device = device.with_target(FAMILIES["generic"])
+    if request.param != "in host memory":
+        device = request.getfixturevalue("direct_device" if request.param == "direct" else "gpu_like_device")
     elif not device.target.is_cpu:
         device = request.getfixturevalue("cpu_device")
-    return lambda plan, shared=None: Executable(plan, device, shared or SharedBuffers(), CpuOptions())
+    change = {"direct": ("arena",)} if request.param == "direct" else {}
+
+    def built(plan, shared=None):
+        return Executable(dataclasses.replace(plan, **change), device, shared or SharedBuffers(), CpuOptions())
+
+    return built
 
 
 def run(executable, value):

@@ -30,9 +30,7 @@ def fail(device):
 def cap_buffers(monkeypatch, fail):
     def cap(limit):
         make = buffers.Buffer.__init__
-        monkeypatch.setattr(
-            buffers.Buffer, "__init__", lambda self, queue, size: (fail if size > limit else make)(self, queue, size)
-        )
+        monkeypatch.setattr(buffers.Buffer, "__init__", lambda *given: (fail if given[2] > limit else make)(*given))
 
     return cap
 
@@ -103,6 +101,7 @@ def test_a_failed_resize_leaves_the_interpreter_usable(any_device, cap_buffers):
     ],
 )
 def test_a_failure_in_mid_run_is_repeated_on_the_cpu(gpu_like_device, monkeypatch, fail, module, call):
+    monkeypatch.setattr(buffers.Queue, "host_buffer", lambda *_: None)  # so that there is a download to fail
     interpreter = Interpreter(model_content=MODEL, device=gpu_like_device)
     assert_right(interpreter, MODEL, LARGE)
     monkeypatch.setattr(module, call, fail)

@@ -1,6 +1,7 @@
 """Threads, long runs, forks and exits. `pytest --full` runs them at their full counts."""
 
 import ctypes
+import ctypes.util
 import gc
 import linecache
 import os
@@ -170,6 +171,24 @@ def test_the_drivers_start_beside_a_bad_first_model_and_leave_the_environment_al
     """
     for given in None, "4":
         assert processes.run(work, model_path, CUDA_DEVICE_MAX_CONNECTIONS=given) == f"1 {given}"
+
+
+@on_linux
+@pytest.mark.parametrize("wanted", [None, "cpu"])
+def test_a_context_that_is_made_while_the_drivers_start_is_the_one_used(model_path, wanted):
+    if not ctypes.util.find_library("pocl"):
+        pytest.skip("PoCL, which stands in for NVIDIA's driver, is not installed")
+    work = """
+    from cldelegate.runtime import drivers, nvidia
+    nvidia.DRIVER, nvidia.DEVICE_TYPE = "libpocl.so.2", 2
+    with drivers.starting_for(None):
+        pass
+    early = list(nvidia.early_contexts.values())
+    interpreter = load(device="pocl", allow_fallback=False)
+    assert np.allclose(answer(interpreter), answer(load(device="litert")), atol=1e-4)
+    print(interpreter.device.context.int_ptr in early)
+    """
+    assert processes.run(work, model_path, CLDELEGATE_DEVICE=wanted) == str(wanted is None)
 
 
 def test_the_applications_exit_handler_can_still_use_its_threads(device, model_path):

@@ -1,15 +1,16 @@
-"""Where tensors and weights are put. Only the last test needs OpenCL."""
+"""Where tensors and weights are put."""
 
 import gc
 import itertools
 import tracemalloc
 
 import numpy as np
+import pytest
 from builder import run_interpreter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import Layers
-from targets import TARGETS, plan_for
+from targets import GPUS, TARGETS, plan_for
 
 from cldelegate import Interpreter
 from cldelegate.codegen.scope import ALIGNMENT
@@ -77,3 +78,12 @@ def test_host_copies_of_weights_are_freed(gpu_like_device, empty_cache):
     for _ in ("planned", "from the cache"):
         share_kept, plan = load(1024)
         assert share_kept < 0.2 and plan.blocks and all(block.data is None for block in plan.blocks.values())
+
+
+@pytest.mark.parametrize(("size", "is_read", "direct"), [(8, False, 1), (8, True, 0), (200, False, 0)])
+def test_kernels_write_to_the_host_only_a_few_results_that_none_of_them_reads(size, is_read, direct):
+    net = Layers()
+    x = net.convolution(net.image((1, size, size, 4), "float32"), 4, (3, 3))
+    plan = plan_for(net.model([x] * is_read + [net.convolution(x, 4, (3, 3))]), GPUS["nvidia"])
+    assert len(plan.direct) == direct
+    assert not {plan.slots[key].place.buffer for key in plan.steps[0].uploads} & set(plan.direct)

@@ -28,8 +28,9 @@ def clang():
 
 def assert_compiles(clang, plan):
     assert "__asm__" in plan.source
-    result = subprocess.run([clang, *OPTIONS.split()], input=plan.source, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    for source in plan.sources:
+        result = subprocess.run([clang, *OPTIONS.split()], input=source, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("format", [*FORMATS, "fp16"])

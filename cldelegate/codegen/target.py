@@ -35,7 +35,7 @@ class DeviceFacts:
 
 @dataclass(frozen=True)
 class Target:
-    """The shape of the kernels to generate. Any OpenCL 1.2 device can run any target whose `dialect` is portable."""
+    """The shape of the kernels to generate. Any OpenCL 1.2 device can run the `portable()` form of any target."""
 
     family: str
     compute_units: int = 8

@@ -17,7 +17,7 @@ from cldelegate.planner.rewrites import for_litert
 from cldelegate.writer import write_model
 
 _CONTRACTIONS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "CONV_3D", "FULLY_CONNECTED", "BATCH_MATMUL"}
-_NO_PROGRAM = DeviceProgram([], {}, (), (), {}, {}, None, ())
+_NO_PROGRAM = DeviceProgram([], {}, (), (), {}, (), {}, None, ())
 
 
 class _Slots:
@@ -109,6 +109,7 @@ def assemble(
         sources=program.sources,
         setup=program.setup,
         arenas=program.arenas,
+        direct=program.direct,
         blocks=program.blocks,
         variables={state[variable.before].buffer: np.array(variable.initial) for variable in graph.variables},
         fault=slots.add(Slot((1,), np.dtype(np.int32).str, program.fault)) if program.fault else None,

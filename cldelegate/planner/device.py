@@ -25,6 +25,7 @@ from cldelegate.planner.tasks import Task, plan_tasks
 from cldelegate.workloads.sweep import Map
 
 type Schedule = list[list[list[Call]]]  # launches, of waves, of calls
+MOST_DIRECT_VALUES = 2**14  # that kernels write to the host; where they are scattered, each crosses the bus alone
 
 
 @dataclass
@@ -34,6 +35,7 @@ class DeviceProgram:
     sources: tuple[str, ...]
     setup: tuple[Launch, ...]
     arenas: dict[str, int]
+    direct: tuple[str, ...]
     blocks: dict[str, Block]
     fault: Place | None  # an int32
     faults: tuple[str, ...]
@@ -57,6 +59,7 @@ class DevicePlanner:
         self._functions = Functions(target, self._wiring)
         self._origins: dict[Operation, Node] = {}
         self._setup: list[Call] = []
+        self._results: set[Tensor] = set()  # that no kernel reads from memory
         self._variables = {each.before: Place(f"variable:{each.name}") for each in graph.variables}
 
     def refusal(self, node: Node) -> str | None:
@@ -91,7 +94,12 @@ class DevicePlanner:
         crossing = {x: places[self._wiring.canonical(x)] for part in partitions for x in (*part.inputs, *part.outputs)}
         fault = places.get(self._wiring.fault_flag)
         sources = tuple(program.source() for program in programs.values())
-        return DeviceProgram(steps, crossing, sources, setup, arenas, blocks, fault, tuple(self._wiring.faults))
+        direct = tuple(name for name in arenas if self._is_direct([x for x in places if places[x].buffer == name]))
+        return DeviceProgram(steps, crossing, sources, setup, arenas, direct, blocks, fault, tuple(self._wiring.faults))
+
+    def _is_direct(self, tensors: Sequence[Tensor]) -> bool:
+        results = self._results | {self._wiring.fault_flag}
+        return results.issuperset(tensors) and sum(tensor.size for tensor in tensors) <= MOST_DIRECT_VALUES
 
     def _schedule(self, partition: Graph) -> Schedule:
         lowered = {node: self._lowered[node] for node in partition.nodes}
@@ -114,9 +122,11 @@ class DevicePlanner:
         self._cycles += sum(max(task.cycles for task in wave) for wave in waves)
         self._expect_programs(most_programs(self._cycles, self._target))
         tasks = [task for wave in waves for task in wave]
-        stored = {self._wiring.canonical(x) for x in (*visible, *self._variables)}
-        stored.update(x for task in tasks for x in task.stages[0].reads)
-        stored.update(x for task in tasks for stage in task.stages for x in stage.side_reads)
+        read = {x for task in tasks for x in task.stages[0].reads}
+        read.update(x for task in tasks for stage in task.stages for x in stage.side_reads)
+        self._results.update(map(self._wiring.canonical, partition.outputs))
+        self._results -= {*read, *map(self._wiring.canonical, partition.inputs)}
+        stored = read | {self._wiring.canonical(x) for x in (*visible, *self._variables)}
         calls = {task: self._call(task, stored) for task in tasks}
         return [[[calls[task] for task in wave] for wave in launch] for launch in launches_of(waves, self._target)]
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import dataclasses
 import os
 import weakref
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
 from pyopencl._cl import _enqueue_fill_buffer, _enqueue_write_buffer
 
 from cldelegate.plan import Block, Plan
+from cldelegate.runtime import drivers, nvidia
 from cldelegate.runtime.devices import Device
-from cldelegate.runtime.drivers import never_free
 
 SLACK_BYTES = 256  # kernels may load whole vectors past the end of a tensor
 _PAGE_BYTES = 4096
@@ -28,7 +28,7 @@ def pinned_bytes() -> int:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: never_free(*_pinned.values()))
+    os.register_at_fork(after_in_child=lambda: drivers.never_free(*_pinned.values()))
 
 
 class Queue:
@@ -37,6 +37,7 @@ class Queue:
     def __init__(self, device: Device) -> None:
         self.cl = cl.CommandQueue(device.context, device.cl_device)
         self.in_host_memory = device.target.is_cpu and device.facts.kind == "cpu"
+        self._has_host_buffers = nvidia.HOST_BUFFERS in device.facts.extensions
         # Runs kernels on the caller's thread, which saves waking another but keeps Python's lock meanwhile.
         self.immediate = self.cl
         if self.in_host_memory and "cl_intel_exec_by_local_thread" in device.facts.extensions:
@@ -44,9 +45,19 @@ class Queue:
 
     def pinned(self, nbytes: int) -> np.ndarray:
         """Zeroed host bytes that the device copies to and from at full speed. They outlive the queue."""
-        buffer = cl.Buffer(self.cl.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+        return self.mapped(cl.Buffer(self.cl.context, cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR, nbytes))
+
+    def host_buffer(self, nbytes: int) -> cl.Buffer | None:
+        """Pinned host memory that a GPU's kernels can write, if the driver has such."""
+        if not self._has_host_buffers:
+            return None
+        handle = nvidia.host_buffer(drivers.loader(), self.cl.device.platform.int_ptr, self.cl.context.int_ptr, nbytes)
+        return cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False)) if handle else None
+
+    def mapped(self, buffer: cl.Buffer) -> np.ndarray:
+        """Zeroed, and for good."""
         access: Any = cl.map_flags.READ | cl.map_flags.WRITE
-        mapped: Any = cl.enqueue_map_buffer(self.cl, buffer, access, 0, (nbytes,), np.dtype(np.uint8))
+        mapped: Any = cl.enqueue_map_buffer(self.cl, buffer, access, 0, (buffer.size,), np.dtype(np.uint8))
         array: np.ndarray = mapped[0]
         array.fill(0)
         _pinned[id(array)] = array
@@ -54,9 +65,9 @@ class Queue:
 
 
 class Buffer:
-    """Zeroed device memory. On a CPU it is the host's own, and `host` has its bytes."""
+    """Zeroed device memory. `host` has its bytes where it is the host's own: on a CPU, and for small results."""
 
-    def __init__(self, queue: Queue, nbytes: int) -> None:
+    def __init__(self, queue: Queue, nbytes: int, is_direct: bool = False) -> None:
         self._queue = queue.cl
         self.host: np.ndarray | None = None
         size = nbytes + -nbytes % 64 + SLACK_BYTES
@@ -65,6 +76,8 @@ class Buffer:
             self.host = spacious[-spacious.ctypes.data % _PAGE_BYTES :][:size]  # aligned, so that no runtime copies it
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
             self.cl = cl.Buffer(queue.cl.context, flags, hostbuf=self.host)
+        elif is_direct and (direct := queue.host_buffer(size)) is not None:
+            self.cl, self.host = direct, queue.mapped(direct)
         else:
             self.cl = cl.Buffer(queue.cl.context, cl.mem_flags.READ_WRITE, size)
             _enqueue_fill_buffer(queue.cl, self.cl, _ZERO, 0, size)

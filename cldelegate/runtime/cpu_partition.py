@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Delegate, InterpreterWithCustomOps, OpResolverType
 
-from cldelegate.graph import Shape
 from cldelegate.plan import CpuStep
+
+if TYPE_CHECKING:
+    from cldelegate.graph import Shape
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Literal
 import pyopencl as cl
 
 from cldelegate.codegen.target import X86, DeviceFacts, Target, choose_target
-from cldelegate.runtime import cache, drivers, programs
+from cldelegate.runtime import cache, drivers, nvidia, programs
 from cldelegate.runtime.byte_products import x86_dialect
 from cldelegate.runtime.drivers import FORK_ADVICE, inherited_by_fork
 from cldelegate.runtime.notice import notice
@@ -52,7 +52,9 @@ class Device:
         """The one context that all users of this device share."""
         _check_process()
         with _lock:
-            if self.cl_device not in _contexts:
+            if early := nvidia.early_contexts.pop(self.cl_device.int_ptr, None):
+                _contexts[self.cl_device] = cl.Context.from_int_ptr(early, retain=False)
+            elif self.cl_device not in _contexts:
                 with drivers.few_connections():
                     _contexts[self.cl_device] = cl.Context([self.cl_device])
             return _contexts[self.cl_device]

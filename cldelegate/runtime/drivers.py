@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -13,12 +14,15 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from cldelegate.runtime import nvidia
+
 LITERT = "litert"
+MOST_PLATFORMS = 32
 FORK_ADVICE = "OpenCL does not survive a fork: start workers before the first Interpreter, or with 'spawn'"
 
 _lock = threading.RLock()
 _started_in: int | None = None  # the process that started OpenCL
-_starter: threading.Thread | None = None
+_starters: list[threading.Thread] = []
 
 
 def inherited_by_fork() -> bool:
@@ -42,18 +46,25 @@ def names_litert(spec: object) -> bool:
 
 def starting_for(spec: object) -> AbstractContextManager[None]:
     """Starts the drivers while the block runs, if this choice of device needs them."""
-    return nullcontext() if _started_in is not None or names_litert(device_wanted(spec)) else _starting()
+    wanted = device_wanted(spec)
+    return nullcontext() if _started_in is not None or names_litert(wanted) else _starting(wanted in (None, "gpu"))
 
 
 def start() -> None:
     """Returns when the drivers are up."""
-    with _starting():
+    with _starting(wants_gpu=False):
         _wait()
 
 
 def _wait() -> None:
-    if _starter is not None:
-        _starter.join()
+    for thread in _starters:
+        thread.join()
+
+
+@functools.cache
+def loader() -> ctypes.CDLL:
+    """The OpenCL library that pyopencl is linked to."""
+    return ctypes.CDLL(_pyopencl_library())
 
 
 def few_connections() -> AbstractContextManager[None]:
@@ -62,22 +73,23 @@ def few_connections() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _starting() -> Iterator[None]:
-    global _started_in, _starter
+def _starting(wants_gpu: bool) -> Iterator[None]:
+    global _started_in
     with _lock:
         if _started_in is not None:
             yield
             return
-        library = _pyopencl_library()
-        os.environ["PYOPENCL_HOME"] = os.path.dirname(library)  # where its loader finds drivers that pip installed
-        # The loader that pyopencl is linked to. Unlike pyopencl, ctypes lets go of Python's lock for the call.
-        list_platforms = ctypes.CDLL(library).clGetPlatformIDs
+        os.environ["PYOPENCL_HOME"] = os.path.dirname(_pyopencl_library())  # for drivers that pip installed
+        platforms = (ctypes.c_void_p * MOST_PLATFORMS)()
+        threads = [threading.Thread(target=loader().clGetPlatformIDs, args=(MOST_PLATFORMS, platforms, None))]
         _started_in = os.getpid()
-        thread = threading.Thread(target=list_platforms, args=(0, None, ctypes.byref(ctypes.c_uint())))
         _give_pocl_a_folder()
         with _pypi_runtime_visible(), few_connections():
-            thread.start()
-            _starter = thread
+            if wants_gpu:
+                threads.append(threading.Thread(target=nvidia.head_start(loader(), threads[0], platforms)))
+            for thread in threads:
+                thread.start()
+                _starters.append(thread)
             try:
                 yield
             finally:

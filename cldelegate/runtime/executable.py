@@ -89,7 +89,7 @@ class Executable:
         built = [programs.build(device, source) for source in plan.sources]
         self._queue = queue.cl
         self._buffers = shared.acquire(self, plan, queue)
-        self._buffers |= {name: Buffer(queue, nbytes) for name, nbytes in plan.arenas.items()}
+        self._buffers |= {name: Buffer(queue, nbytes, name in plan.direct) for name, nbytes in plan.arenas.items()}
 
         def bind(launch: Launch) -> BoundLaunch:
             kernel = cl.Kernel(built[launch.program], launch.kernel)
@@ -162,14 +162,14 @@ class _DeviceRun:
         if self._last_download is None:
             if self._must_wait:
                 queue.finish()
-            for destination, source in self._copies:
-                destination[...] = source
         elif self._early_downloads:
             under_way = [download.fetch(False) for download in self._early_downloads]
             self._last_download.fetch(True)
             del under_way
         else:
             self._last_download.fetch(True)
+        for destination, source in self._copies:
+            destination[...] = source
 
     def timed_run(self) -> Iterator[float]:
         """The launches go to a queue of their own, since time stamps slow a queue down."""

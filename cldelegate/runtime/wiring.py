@@ -20,7 +20,7 @@ class Traffic:
 
     uploads: list[Upload | HostUpload] = field(default_factory=list)
     downloads: list[Download | LentResult] = field(default_factory=list)
-    copies: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # a CPU's downloads: to, from
+    copies: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)  # downloads from host memory: to, from
 
 
 class _Extent(NamedTuple):
@@ -48,9 +48,8 @@ class Wiring:
             traffic.uploads = [source for source in sources if isinstance(source, Upload | HostUpload)]
         inputs = [self._extent(key) for key in self.slots if key not in from_cpu]
 
-        connect = self._in_place if queue.in_host_memory else self._download
         for step, traffic in zip(steps[:-1], self.traffic, strict=False):
-            connect(traffic, self._unwired(key for key in step.downloads if key != plan.fault), set())
+            self._connect(traffic, self._unwired(key for key in step.downloads if key != plan.fault), set())
         keys = self._unwired([*steps[-1].downloads, *([] if plan.fault is None else [plan.fault])])
         # What the last step leaves in an arena stays there until the next run, unless it is an input's alias.
         lasting = {
@@ -58,7 +57,12 @@ class Wiring:
             for key in keys
             if (extent := self._extent(key)).buffer in plan.arenas and not any(map(extent.overlaps, inputs))
         }
-        connect(self.traffic[-1], keys, lasting)
+        self._connect(self.traffic[-1], keys, lasting)
+
+    def _connect(self, traffic: Traffic, keys: list[int], lasting: set[int]) -> None:
+        on_host = {key for key in keys if self._buffers[self._extent(key).buffer].host is not None}
+        self._in_place(traffic, [key for key in keys if key in on_host], lasting)
+        self._download(traffic, [key for key in keys if key not in on_host], lasting)
 
     def _upload(self, key: int, is_input: bool) -> HostSlot:
         if self._queue.in_host_memory:

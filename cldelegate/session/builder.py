@@ -12,7 +12,6 @@ import ai_edge_litert
 import numpy as np
 
 from cldelegate.codegen.target import Target
-from cldelegate.graph import Shape
 from cldelegate.plan import CpuStep, Plan
 from cldelegate.runtime import cache
 from cldelegate.runtime.cpu_partition import CpuOptions
@@ -24,6 +23,7 @@ from cldelegate.session.model_file import ModelFile
 from cldelegate.session.options import Options
 
 if TYPE_CHECKING:
+    from cldelegate.graph import Shape
     from cldelegate.session.subgraph import Subgraph
 
 

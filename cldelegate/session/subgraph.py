@@ -6,18 +6,20 @@ import operator
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cldelegate.graph import Shape
 from cldelegate.plan import HALF_OVERFLOW, Workload
 from cldelegate.runtime.devices import DEVICE_FAILURES
 from cldelegate.runtime.executable import Executable
 from cldelegate.session.builder import Builder, describe_failure, fallbacks
 from cldelegate.session.model_file import Details
 from cldelegate.session.process import live_subgraphs
+
+if TYPE_CHECKING:
+    from cldelegate.graph import Shape
 
 RECENT_SHAPES = 8
 RECENT_BYTES = 2**29  # of device memory, for the shapes before the last two
