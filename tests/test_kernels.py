@@ -11,7 +11,7 @@ import pytest
 from builder import run_interpreter, run_litert
 from kernel_models import MODELS, Case, assert_close, block, deep_sums, patches, reductions, windows
 from layers import FORMATS, Layers
-from targets import TARGETS, all_half, launches, plan_for, ranked, tile_parameters, workloads
+from targets import TARGETS, all_half, launches, plan_for, ranked, runnable, tile_parameters, workloads
 
 from cldelegate import Interpreter
 from cldelegate.codegen.target import KIB, DeviceFacts, choose_target
@@ -30,9 +30,8 @@ def on(device, request):
         host = request.getfixturevalue("cpu_device") if target.is_cpu and name != "own" else device
         if target.group_size > host.facts.max_group_size:
             pytest.skip(f"{host.name} has no groups of {target.group_size}")
-        return host.with_target(
-            dataclasses.replace(target, local_bytes=min(target.local_bytes, host.facts.local_bytes))
-        )
+        target = dataclasses.replace(target, local_bytes=min(target.local_bytes, host.facts.local_bytes))
+        return host.with_target(runnable(target, host))
 
     return find
 

@@ -183,7 +183,7 @@ def test_a_context_that_is_made_while_the_drivers_start_is_the_one_used(model_pa
     nvidia.DRIVER, nvidia.DEVICE_TYPE = "libpocl.so.2", 2
     with drivers.starting_for(None):
         pass
-    early = list(nvidia.early_contexts.values())
+    early = list(drivers.early_contexts)
     interpreter = load(device="pocl", allow_fallback=False)
     assert np.allclose(answer(interpreter), answer(load(device="litert")), atol=1e-4)
     print(interpreter.device.context.int_ptr in early)

@@ -13,7 +13,7 @@ from typing import Literal
 import pyopencl as cl
 
 from cldelegate.codegen.target import X86, DeviceFacts, Target, choose_target
-from cldelegate.runtime import cache, drivers, nvidia, programs
+from cldelegate.runtime import cache, drivers, programs
 from cldelegate.runtime.byte_products import x86_dialect
 from cldelegate.runtime.drivers import FORK_ADVICE, inherited_by_fork
 from cldelegate.runtime.notice import notice
@@ -52,9 +52,7 @@ class Device:
         """The one context that all users of this device share."""
         _check_process()
         with _lock:
-            if early := nvidia.early_contexts.pop(self.cl_device.int_ptr, None):
-                _contexts[self.cl_device] = cl.Context.from_int_ptr(early, retain=False)
-            elif self.cl_device not in _contexts:
+            if self.cl_device not in _contexts:
                 with drivers.few_connections():
                     _contexts[self.cl_device] = cl.Context([self.cl_device])
             return _contexts[self.cl_device]
@@ -168,6 +166,9 @@ def _discover() -> tuple[Device, ...]:
                 devices.append(Device(len(devices), cl_device, _facts(cl_device), _driver(cl_device)))
         except cl.Error:
             continue  # one broken driver must not hide the others
+    while drivers.early_contexts:
+        early = cl.Context.from_int_ptr(drivers.early_contexts.pop(), retain=False)
+        _contexts.update((device.cl_device, early) for device in devices if early.devices == [device.cl_device])
     return tuple(devices)
 
 

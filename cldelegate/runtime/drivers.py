@@ -17,12 +17,12 @@ from pathlib import Path
 from cldelegate.runtime import nvidia
 
 LITERT = "litert"
-MOST_PLATFORMS = 32
 FORK_ADVICE = "OpenCL does not survive a fork: start workers before the first Interpreter, or with 'spawn'"
 
 _lock = threading.RLock()
 _started_in: int | None = None  # the process that started OpenCL
-_starters: list[threading.Thread] = []
+_starter: threading.Thread | None = None
+early_contexts: list[int] = []  # handles, which whoever takes them owns
 
 
 def inherited_by_fork() -> bool:
@@ -57,8 +57,8 @@ def start() -> None:
 
 
 def _wait() -> None:
-    for thread in _starters:
-        thread.join()
+    if _starter is not None:
+        _starter.join()
 
 
 @functools.cache
@@ -74,26 +74,32 @@ def few_connections() -> AbstractContextManager[None]:
 
 @contextmanager
 def _starting(wants_gpu: bool) -> Iterator[None]:
-    global _started_in
+    global _started_in, _starter
     with _lock:
         if _started_in is not None:
             yield
             return
         os.environ["PYOPENCL_HOME"] = os.path.dirname(_pyopencl_library())  # for drivers that pip installed
-        platforms = (ctypes.c_void_p * MOST_PLATFORMS)()
-        threads = [threading.Thread(target=loader().clGetPlatformIDs, args=(MOST_PLATFORMS, platforms, None))]
+        thread = threading.Thread(target=_load_drivers, args=(loader(), wants_gpu))
         _started_in = os.getpid()
         _give_pocl_a_folder()
         with _pypi_runtime_visible(), few_connections():
-            if wants_gpu:
-                threads.append(threading.Thread(target=nvidia.head_start(loader(), threads[0], platforms)))
-            for thread in threads:
-                thread.start()
-                _starters.append(thread)
+            thread.start()
+            _starter = thread
             try:
                 yield
             finally:
                 _wait()
+
+
+def _load_drivers(library: ctypes.CDLL, wants_gpu: bool) -> None:
+    """NVIDIA's goes first, so that the others load while it makes its context."""
+    listing = threading.Thread(target=library.clGetPlatformIDs, args=(0, None, ctypes.byref(ctypes.c_uint())))
+    platform = nvidia.start_driver() if wants_gpu else None
+    listing.start()
+    if platform and (context := nvidia.sole_gpu_context(platform)):
+        early_contexts.append(context)
+    listing.join()
 
 
 def _pyopencl_library() -> str:

@@ -3,38 +3,35 @@
 from __future__ import annotations
 
 import ctypes
-import threading
-from collections.abc import Callable
-from ctypes import CFUNCTYPE, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 
 DRIVER = "libnvidia-opencl.so.1"
 DEVICE_TYPE = 1 << 2  # CL_DEVICE_TYPE_GPU
 HOST_BUFFERS = "cl_nv_create_buffer"
 _READ_WRITE = _LOCATION_HOST = 1
+_GET_DEVICE_IDS, _CREATE_CONTEXT = 2, 4  # positions in the table of functions that every driver's objects point to
 
-early_contexts: dict[int, int] = {}  # handles, by the device's; whoever takes one owns it
 
-
-def head_start(loader: ctypes.CDLL, listing: threading.Thread, listed: ctypes.Array[c_void_p]) -> Callable[[], None]:
-    """A job that starts this driver while `listing` is still busy with others, and then makes its one GPU's context."""
+def start_driver() -> int | None:
+    """Its platform's handle, if there is such a driver and its objects can be made without the loader."""
     try:
         find = CFUNCTYPE(c_void_p, c_char_p)(("clGetExtensionFunctionAddress", ctypes.CDLL(DRIVER)))
     except (OSError, AttributeError):
-        return lambda: None
-    list_platforms = CFUNCTYPE(c_int, c_uint, c_void_p, c_void_p)(find(b"clIcdGetPlatformIDsKHR"))
-    make_context = CFUNCTYPE(c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_void_p, c_void_p)
-    create = make_context(("clCreateContext", loader))
+        return None
+    platform = c_void_p()
+    if (address := find(b"clIcdGetPlatformIDsKHR")) and not find(b"clIcdSetPlatformDispatchDataKHR"):
+        CFUNCTYPE(c_int, c_uint, c_void_p, c_void_p)(address)(1, byref(platform), None)
+    return platform.value
 
-    def job() -> None:
-        platform, device, count = c_void_p(), c_void_p(), c_uint()
-        list_platforms(1, byref(platform), None)
-        listing.join()
-        if platform.value and platform.value in listed[:]:  # else it has no GPU, or the user hides it from the loader
-            loader.clGetDeviceIDs(platform, c_uint64(DEVICE_TYPE), 1, byref(device), byref(count))
-        if device.value and count.value == 1 and (context := create(None, 1, byref(device), None, None, None)):
-            early_contexts[device.value] = context
 
-    return job
+def sole_gpu_context(platform: int) -> int | None:
+    """A new context's handle, unless there are GPUs to choose among. The loader's calls would wait for all drivers."""
+    table = ctypes.cast(platform, POINTER(POINTER(c_void_p)))[0]
+    list_devices = CFUNCTYPE(c_int, c_void_p, c_uint64, c_uint, c_void_p, c_void_p)(table[_GET_DEVICE_IDS])
+    create = CFUNCTYPE(c_void_p, c_void_p, c_uint, c_void_p, c_void_p, c_void_p, c_void_p)(table[_CREATE_CONTEXT])
+    device, count = c_void_p(), c_uint()
+    list_devices(platform, DEVICE_TYPE, 1, byref(device), byref(count))
+    return create(None, 1, byref(device), None, None, byref(c_int())) if count.value == 1 else None
 
 
 def host_buffer(loader: ctypes.CDLL, platform: int, context: int, nbytes: int) -> int | None:
