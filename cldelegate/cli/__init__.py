@@ -10,6 +10,7 @@ import typer
 from cldelegate import __version__
 from cldelegate.cli.progress import ProgressBar
 from cldelegate.cli.streams import tidy_streams
+from cldelegate.runtime import drivers
 
 if TYPE_CHECKING:
     from cldelegate.analysis import Job
@@ -81,8 +82,9 @@ def clrun(
             return _list_devices(json)
         if model is None:
             raise ValueError("name a .tflite model to run; --help lists the options")
-        from cldelegate.analysis import Job
-        from cldelegate.cli import values
+        with drivers.starting_for(device):
+            from cldelegate.analysis import Job
+            from cldelegate.cli import values
 
         job = Job(
             model=model,
