@@ -15,7 +15,7 @@ type Waves = Sequence[Sequence[Call]]
 # A compiler's work, as characters of source:
 PROGRAM_SIZE = 8000  # what one more program has to save
 CALL_SIZE = 800
-LEAST_PROGRAM_CYCLES = 40000  # of a run, so that the further launch is lost in them
+LEAST_PROGRAM_CYCLES = 50000  # of a run, so that the further launch is lost in them
 
 
 def most_programs(cycles: float, target: Target) -> int:
