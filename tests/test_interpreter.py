@@ -102,9 +102,10 @@ def test_errors_name_the_operator(device):
         Interpreter(model_content=models.dynamic_output(), allow_fallback=False).allocate_tensors()
 
 
-def test_a_float16_overflow_repeats_the_run_in_float32(gpu_like_device, builds):
-    model = models.convolutions()
-    device = gpu_like_device.with_target(targets.all_half(gpu_like_device.target))
+@pytest.mark.parametrize("kind", ["gpu_like_device", "direct_device"])
+def test_a_float16_overflow_repeats_the_run_in_float32(request, kind, builds):
+    model, device = models.convolutions(), request.getfixturevalue(kind)
+    device = device.with_target(targets.all_half(device.target))
     interpreter = Interpreter(model_content=model, device=device, precision="fp16")
     for scale, precision, tolerance in (1, "fp16", 1e-2), (1e5, "fp32", 1e-5), (1, "fp32", 1e-5):
         inputs = [values(SIZES[0]) * np.float32(scale)]

@@ -225,4 +225,8 @@ class Scope(Body):
             self.wiring.faults.append(message)
         flag = self.address(self.wiring.fault_flag, Index(0)).pointer
         test = f"any({condition} != 0)" if condition.width > 1 else f"{condition} != 0"
-        return f"if ({test}) atomic_max({flag}, {self.wiring.faults.index(message) + 1});"
+        number = self.wiring.faults.index(message) + 1
+        if message == HALF_OVERFLOW:
+            # It may hit every value, too many for atomics in host memory. The repeat finds any fault that this hides.
+            return f"if ({test}) *(volatile global int*)({flag}) = {number};"
+        return f"if ({test}) atomic_max({flag}, {number});"
