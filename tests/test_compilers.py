@@ -115,9 +115,10 @@ def test_num_threads_limits_the_helpers(divided, helpers, threads):
         (sys, "executable", "/no/such/python"),
         (compilers, "_HELPER", "import os; os.kill(os.getpid(), 9)"),
         (compilers, "_HELPER", "import pickle, sys; sys.stdout.buffer.write(pickle.dumps([bytes(99)])[:50])"),
+        (compilers, "_HELPER", "print('Invalid option')"),
         (compilers, "PATIENCE_SECONDS", 0),
     ],
-    ids=["missing", "killed", "cut short", "too slow"],
+    ids=["missing", "killed", "cut short", "not Python", "too slow"],
 )
 def test_a_helper_that_fails_costs_only_time(divided, compiled_here, helpers, monkeypatch, trouble):
     monkeypatch.setenv("CLDELEGATE_CACHE_MB", "0")

@@ -45,7 +45,7 @@ class Helper:
         if sys.executable and not getattr(sys, "frozen", False):  # the executable would be the application itself
             with contextlib.suppress(OSError):
                 self._process = subprocess.Popen(
-                    [sys.executable, "-S", "-c", _HELPER, device.facts.kind, *map(str, sys.path)],
+                    [sys.executable, "-SPc", _HELPER, device.facts.kind, *map(str, sys.path)],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
@@ -59,7 +59,7 @@ class Helper:
 
     def binaries(self) -> list[bytes]:
         if self._process is not None:
-            with contextlib.suppress(subprocess.TimeoutExpired, EOFError, pickle.UnpicklingError):
+            with contextlib.suppress(Exception):  # the executable of an embedded Python may print anything
                 return list(pickle.loads(self._process.communicate(timeout=PATIENCE_SECONDS)[0]))
         return []
 
