@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from builder import run_interpreter, run_litert
 from random_graphs import RandomGraph
-from targets import TARGETS, ranked
+from targets import TARGETS, ranked, runnable
 
 from cldelegate import Interpreter
 
@@ -21,7 +21,7 @@ class Trial:
         fitting = [name for name in ODDS if _fits(TARGETS.get(name, device.target), device.facts)]
         [name] = graph.chance.choices(fitting, [ODDS[name] for name in fitting])
         rank = graph.pick([0, 0, graph.between(1, 12), graph.between(1, 500)])
-        target = ranked(TARGETS.get(name, device.target), rank)
+        target = ranked(runnable(TARGETS.get(name, device.target), device), rank)
         if name != "own":
             target = dataclasses.replace(target, compute_units=graph.pick([1, 2, 3, 16, 100]))
         # Under fp16, some graphs keep their smaller layers in float32.
