@@ -107,11 +107,20 @@ class Scope(Body):
         return self.known[tensor, index]
 
     def load_at(self, tensor: Tensor, coordinates: Sequence[Index | int]) -> Value:
-        return self.load(tensor, ravel(coordinates, tensor.shape))
+        # Neighbouring results share loads, and working out an address again is slow.
+        if (key := (tensor, tuple(coordinates))) not in self.known:
+            self.known[key] = self.load(tensor, ravel(coordinates, tensor.shape))
+        return self.known[key]
 
     def load_padded(self, tensor: Tensor, coordinates: Sequence[Index], fill: Value, axes: Iterable[int]) -> Value:
         """Gives `fill` where a coordinate on one of `axes` lies outside the tensor."""
-        axes, source = set(axes), self.wiring.canonical(tensor)
+        padded = frozenset(axes)
+        if (key := (tensor, tuple(coordinates), fill, padded)) not in self.known:
+            self.known[key] = self._fetch_padded(tensor, coordinates, fill, padded)
+        return self.known[key]
+
+    def _fetch_padded(self, tensor: Tensor, coordinates: Sequence[Index], fill: Value, axes: frozenset[int]) -> Value:
+        source = self.wiring.canonical(tensor)
         valid = every(*(inside(coordinates[axis], tensor.shape[axis]) for axis in sorted(axes)))
         if valid == 0 or valid == 1:
             return fill if valid == 0 else self.load_at(tensor, coordinates)

@@ -84,16 +84,11 @@ class Depthwise(Sweep):
     def product(self, scope: Scope, total: Value, pixel: list[Index], tap: list[Index], column: Index) -> Value:
         """`total`, plus one term of the output at [image, y, x] and `column`."""
         y, x = (self.window.input_position(axis, pixel[axis + 1], tap[axis]) for axis in range(2))
-        # Neighbouring pixels share both, and working out an address again is slow.
-        if (input_key := (self, pixel[0], y, x, column)) not in scope.known:
-            channel = column // (self.columns // self.input.shape[3])
-            scope.known[input_key] = self._load(scope, [pixel[0], y, x, channel])
-        if (weight_key := (self, *tap, column)) not in scope.known:
-            scope.known[weight_key] = scope.load_at(self.weights, [*tap, column])
+        value = self._load(scope, [pixel[0], y, x, column // (self.columns // self.input.shape[3])])
         expression = "fma({1}, {2}, {0})" if total.type == "float" else f"{{0}} + convert_{total.type}$({{1}} * {{2}})"
         if total.type == "int" and scope.target.dialect.startswith(X86):  # both factors fit in 16 bits
             expression = "multiply_int16_to_int$({0}, as_uint$({1}), as_uint$({2}) & 0xFFFFu)"
-        return scope.compute(total.type, expression, total, scope.known[input_key], scope.known[weight_key])
+        return scope.compute(total.type, expression, total, value, scope.load_at(self.weights, [*tap, column]))
 
     def _load(self, scope: Scope, at: list[Index]) -> Value:
         (image, y, x, channel), source, window = at, self.input, self.window
