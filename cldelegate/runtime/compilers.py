@@ -29,7 +29,8 @@ os.dup2(2, 1)
 from cldelegate.runtime import drivers
 with drivers.starting_for(kind):
     from cldelegate.runtime import devices, programs
-device = pickle.load(sys.stdin.buffer)
+device, driver = pickle.load(sys.stdin.buffer)
+assert device.driver == driver
 device.context
 pickle.dump([programs.binary_of(programs.build(device, each)) for each in pickle.load(sys.stdin.buffer)], answer)
 answer.close()
@@ -52,7 +53,7 @@ class Helper:
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                     pipesize=_PIPE_BYTES,
                 )
-        self._send(device)
+        self._send((device, device.driver))  # a device is found again by its name alone
 
     def begin(self, sources: Sequence[str]) -> None:
         self._send(sources)
