@@ -104,25 +104,27 @@ class Builder:
         versions = (cache.package_digest(), ai_edge_litert.__version__, np.__version__)
         entry = cache.entry_name("plan", request, versions, target, self.device and self.device.driver)
         if stored := cache.load(entry):
-            plan = plan_format.decode(stored, self.file.content)
-        else:
-            from cldelegate.planner import make_plan
-            from cldelegate.runtime.compilers import Compilers
+            return self._allowed(plan_format.decode(stored, self.file.content))
+        from cldelegate.planner import make_plan
+        from cldelegate.runtime.compilers import Compilers
 
-            with contextlib.closing(Compilers(self.device, self.options.num_threads)) as compilers:
-                plan = make_plan(
-                    self.file.model,
-                    subgraph,
-                    shapes,
-                    target,
-                    precision=precision,
-                    preserve_all=preserve_all,
-                    resident=resident,
-                    refuse_all=refusal,
-                    expect_programs=compilers.expect,
-                )
-                with compilers.building(plan.sources):
-                    cache.store(entry, *plan_format.encode(plan, self.file.content))
+        with contextlib.closing(Compilers(self.device, self.options.num_threads)) as compilers:
+            plan = make_plan(
+                self.file.model,
+                subgraph,
+                shapes,
+                target,
+                precision=precision,
+                preserve_all=preserve_all,
+                resident=resident,
+                refuse_all=refusal,
+                expect_programs=compilers.expect,
+            )
+            with compilers.building(plan.sources):
+                cache.store(entry, *plan_format.encode(plan, self.file.content))
+                return self._allowed(plan)  # a refusal need not wait for the compilers
+
+    def _allowed(self, plan: Plan) -> Plan:
         if not self.options.allow_fallback and (refused := fallbacks(plan)):
             reasons = "; ".join(f"{name} ({reason})" for name, reason in dict.fromkeys(refused))
             raise RuntimeError(f"fallback is not allowed, but the CPU would have to run {reasons}")
