@@ -5,7 +5,7 @@ import pytest
 import small_models
 
 from cldelegate.codegen.target import FAMILIES
-from cldelegate.runtime import buffers, devices
+from cldelegate.runtime import buffers, devices, programs
 
 
 def pytest_addoption(parser):
@@ -64,6 +64,14 @@ def direct_device(gpu_like_device, monkeypatch):
 @pytest.fixture(params=["device", "gpu_like_device", "direct_device"])
 def any_device(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def compiled_here(monkeypatch):
+    """The sources that reach this process's compiler."""
+    sources, compile_source = [], programs._compile
+    monkeypatch.setattr(programs, "_compile", lambda *given: sources.append(given[1]) or compile_source(*given))
+    return sources
 
 
 @pytest.fixture

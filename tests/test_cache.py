@@ -20,13 +20,11 @@ on_posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX permissions
 
 
 @pytest.fixture
-def compiles(monkeypatch, empty_cache):
+def compiles(monkeypatch, empty_cache, compiled_here):
     """The sources that reach the compiler. No program stays in memory, as in a process that has just started."""
-    sources, compile_source = [], programs._compile
     monkeypatch.setattr(programs, "_recent", {})
     monkeypatch.setattr(programs, "PROGRAMS_IN_MEMORY", 0)
-    monkeypatch.setattr(programs, "_compile", lambda *given: sources.append(given[1]) or compile_source(*given))
-    return sources
+    return compiled_here
 
 
 def start_and_check(device):

@@ -1,5 +1,6 @@
 """A large model is several programs, which helper processes compile. They change nothing but the time."""
 
+import contextlib
 import dataclasses
 import os
 import subprocess
@@ -40,13 +41,6 @@ def divided(device, small_programs, empty_cache, monkeypatch):
     monkeypatch.setattr(compilers, "DEVICE_BYTES_PER_HELPER", 1)
     monkeypatch.setattr(programs, "_recent", {})
     return device.with_target(runnable(DIVIDED, device))
-
-
-@pytest.fixture
-def compiled_here(monkeypatch):
-    sources, compile_source = [], programs._compile
-    monkeypatch.setattr(programs, "_compile", lambda *given: sources.append(given[1]) or compile_source(*given))
-    return sources
 
 
 @pytest.fixture
@@ -135,3 +129,18 @@ def test_ctrl_c_leaves_no_helper_behind(divided, helpers, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         Case(chain, "int8").check(divided)
     assert len(helpers) == 2
+
+
+def test_a_helper_builds_only_for_the_same_driver(divided):
+    for driver, count in (divided.driver, 1), ("another", 0):
+        with contextlib.closing(compilers.Helper(dataclasses.replace(divided, driver=driver))) as helper:
+            helper.begin(["kernel void one(global int* x) { x[0] = 1; }"])
+            assert len(helper.binaries()) == count
+
+
+def test_a_plan_that_is_refused_is_not_compiled_first(divided, compiled_here, helpers):
+    net, [x] = chain("float32")
+    model = net.model([net.op("WHERE", [net.op("GREATER", [x, np.float32(0)], dtype=bool)], (1, 4), np.int64)])
+    with pytest.raises(RuntimeError, match="fallback is not allowed"):
+        Interpreter(model_content=model, device=divided, allow_fallback=False).allocate_tensors()
+    assert helpers and not compiled_here
